@@ -1,0 +1,3 @@
+//! The PostgreSQL extension.
+
+pgrx::pg_module_magic!();
