@@ -1,0 +1,64 @@
+# make demo                     a private PostgreSQL with two sources attached
+# make install [PG_CONFIG=...]  install a release build
+# make test [T='pytest args']   all tests, or with T only the chosen SQL tests
+# make test-on PG=18 [T=...]    the SQL tests on another PostgreSQL, from conda-forge
+# make bench [B='suite ...']    time vdb beside its peers
+# make lint
+#
+# VDB_LIBRARY=/path/libvdb.so makes demo, test and bench use that library and build nothing.
+
+export VDB_TOOLS ?= $(CURDIR)/target/tools
+CARGO_TARGET_DIR ?= $(CURDIR)/target
+BIN := $(VDB_TOOLS)/venv/bin
+VERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" vdb.control)
+
+# Expanded late: on a fresh machine there is no PostgreSQL until the set-up has run.
+PG_CONFIG ?= $(shell .ci/setup pg-config)
+PG_MAJOR = $(shell $(PG_CONFIG) --version | sed 's/[^0-9]*\([0-9]*\).*/\1/')
+CARGO = PGRX_PG_CONFIG_PATH=$(PG_CONFIG) cargo
+FEATURES = --no-default-features --features pg$(PG_MAJOR)
+EXTENSION_DIR = $(DESTDIR)$(shell $(PG_CONFIG) --sharedir)/extension
+LIBRARY_DIR = $(DESTDIR)$(shell $(PG_CONFIG) --pkglibdir)
+
+# $(call library,PROFILE) is the library to load, and $(call python,PROFILE) a Python that loads it.
+library = $(or $(VDB_LIBRARY),$(CARGO_TARGET_DIR)/$(1)/libvdb.so)
+python = PG_CONFIG=$(PG_CONFIG) VDB_LIBRARY=$(call library,$(1)) PYTHONPATH=tests $(BIN)/python
+
+.PHONY: build build-dev install test test-crates test-on lint bench
+.NOTPARALLEL:
+
+build: setup-build
+	$(if $(VDB_LIBRARY),,$(CARGO) build --release $(FEATURES))
+
+build-dev: setup-build
+	$(if $(VDB_LIBRARY),,$(CARGO) build $(FEATURES),fault-points)
+
+setup-%:
+	@.ci/setup $*
+
+# Only the copying needs root, so that cargo runs as the user who has it.
+install: SUDO = $(if $(DESTDIR),,$(shell test -w $(LIBRARY_DIR) -a -w $(EXTENSION_DIR) || echo sudo))
+install: build
+	mkdir -p $(CARGO_TARGET_DIR)
+	cat $(sort $(wildcard sql/install/*.sql)) > $(CARGO_TARGET_DIR)/vdb--$(VERSION).sql
+	$(SUDO) install -D -m 755 $(call library,release) $(LIBRARY_DIR)/vdb.so
+	$(SUDO) install -D -m 644 -t $(EXTENSION_DIR) vdb.control $(CARGO_TARGET_DIR)/vdb--$(VERSION).sql $(wildcard sql/vdb--*.sql)
+
+test: build-dev setup-test $(if $(T),,test-crates)
+	$(call python,debug) -m pytest $(T)
+
+test-crates: setup-build
+	cargo test --workspace --exclude vdb
+
+test-on:
+	pg_config=$$(.ci/setup postgres $(PG)) && $(MAKE) test PG_CONFIG=$$pg_config T='$(or $(T),tests)'
+
+lint: setup-build setup-test setup-bench
+	cargo fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --features fault-points -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: build setup-test setup-bench
+	$(call python,release) bench/run.py $(B)

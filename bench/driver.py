@@ -1,0 +1,87 @@
+"""What a benchmark suite works with: servers, a stopwatch and the report."""
+
+import contextlib
+import functools
+import reprlib
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from harness import MariaDB, Postgres, new_folder
+
+
+class Bench:
+    """One suite's run. `scale` multiplies the suite's default size; servers start at first use."""
+
+    def __init__(self, scale: float, repeats: int) -> None:
+        self.scale = scale
+        self.repeats = repeats
+        self.results: list[dict[str, object]] = []
+        self.disagreements = 0
+        self.cleanup = contextlib.ExitStack()
+
+    @functools.cached_property
+    def pg(self) -> Postgres:
+        """A cluster that syncs to disk, as a real one does."""
+        return self.cleanup.enter_context(Postgres(fsync="on", shared_buffers="512MB")).start()
+
+    @functools.cached_property
+    def mariadb(self) -> MariaDB:
+        """A MariaDB that syncs to disk, and whose cache holds the data."""
+        server = MariaDB(innodb_flush_log_at_trx_commit=1, innodb_buffer_pool_size="2G", innodb_log_file_size="512M")
+        return self.cleanup.enter_context(server).start()
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        """A folder that PostgreSQL may use."""
+        return new_folder("bench")
+
+    def size(self, default: int) -> int:
+        """A count of rows or repetitions, scaled."""
+        return max(1, round(default * self.scale))
+
+    def compare(
+        self,
+        title: str,
+        contenders: Mapping[str, Callable[[], Any]],
+        *,
+        repeats: int | None = None,
+        before: Callable[[], object] | None = None,
+        answer: Callable[[Any], object] = lambda result: result,
+    ) -> dict[str, float]:
+        """Times the contenders in turns, prints each one's median and its ratio to the first, and returns the medians.
+
+        All must give the same `answer` for what they return. Neither it nor `before`, which precedes each run, is timed.
+        """
+        seconds: dict[str, list[float]] = {name: [] for name in contenders}
+        answers: list[tuple[str, object]] = []
+        for _ in range(repeats or self.repeats):
+            for name, contender in contenders.items():
+                if before:
+                    before()
+                start = time.perf_counter()
+                result = contender()
+                seconds[name].append(time.perf_counter() - start)
+                answers.append((name, answer(result)))
+        medians = {name: statistics.median(times) for name, times in seconds.items()}
+        first, *peers = medians
+        cells = [f"{first} {_duration(medians[first])}"]
+        cells += [f"{peer} {_duration(medians[peer])} ({medians[peer] / medians[first]:.2f}x)" for peer in peers]
+        print(f"  {title:<44} {'   '.join(cells)}", flush=True)
+        wrong = {name: given for name, given in answers if given != answers[0][1]}
+        for name, given in wrong.items():
+            print(f"    DIFFERENT ANSWERS: {first} {reprlib.repr(answers[0][1])}, {name} {reprlib.repr(given)}")
+        self.disagreements += len(wrong)
+        self.results.append({"title": title, "seconds": medians, "same_answer": not wrong})
+        return medians
+
+    def report(self, title: str, value: float, unit: str = "") -> None:
+        """Prints a figure that is not a race, such as peak memory or an F1 score."""
+        print(f"  {title:<44} {value:,.{0 if abs(value) >= 1000 else 3}f} {unit}", flush=True)
+        self.results.append({"title": title, "value": value, "unit": unit})
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"

@@ -1,0 +1,30 @@
+"""Throw-away servers on loopback, for the tests, the benchmarks and the demo."""
+
+from harness.files import ROOT, TOOLS, copy_into, give, new_folder, shared
+from harness.mysql import MariaDB, MySQL, MySQLServer, MySQLSession
+from harness.postgres import Postgres, Session
+from harness.proxy import Proxy
+from harness.server import Server, free_port, wait_until
+from harness.sqlite import SQLite
+from harness.tls import Certificates
+
+__all__ = [
+    "ROOT",
+    "TOOLS",
+    "Certificates",
+    "MariaDB",
+    "MySQL",
+    "MySQLServer",
+    "MySQLSession",
+    "Postgres",
+    "Proxy",
+    "SQLite",
+    "Server",
+    "Session",
+    "copy_into",
+    "free_port",
+    "give",
+    "new_folder",
+    "shared",
+    "wait_until",
+]
