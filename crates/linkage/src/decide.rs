@@ -9,7 +9,7 @@ const HIGHEST_ODDS: f64 = 3.0;
 
 /// No pair below this is a match. It is higher for small tables, which show too little of chance.
 pub(crate) fn lowest_threshold(sizes: [usize; 2]) -> f32 {
-    0.1 + 0.3 * 50.0 / (50.0 + sizes[0].min(sizes[1]) as f32)
+    0.1 + 0.45 * 30.0 / (30.0 + sizes[0].min(sizes[1]) as f32)
 }
 
 /// Takes the pairs, best first, whose records are both still free. `pairs` is sorted by falling score.

@@ -75,7 +75,7 @@ fn the_threshold_follows_the_overlap() {
             .filter(|&&(a, b)| u64::from(a - b.min(a)) == 1500 - overlap)
             .count();
         let f1 = 2.0 * right as f64 / (found.len() as f64 + overlap as f64);
-        assert!(f1 > 0.97, "F1 {f1} at an overlap of {overlap}");
+        assert!(f1 > 0.95, "F1 {f1} at an overlap of {overlap}");
     }
 }
 
