@@ -1,0 +1,36 @@
+//! Reading XML 1.0 with namespaces as a stream, and writing text and names into it.
+//!
+//! ```
+//! use vdb_xml::{Event, Reader};
+//!
+//! let mut reader = Reader::from_text("<a n='1'>x &amp; y</a>")?;
+//! assert_eq!(reader.read()?, Event::Start);
+//! assert_eq!(reader.name().local(), "a");
+//! assert_eq!(reader.attribute("n"), Some("1"));
+//! assert_eq!(reader.read()?, Event::Text);
+//! assert_eq!(reader.text(), "x & y");
+//! # Ok::<(), vdb_xml::Error>(())
+//! ```
+//!
+//! The tokenizer is this crate's own: quick-xml, before the checks of names, characters and
+//! entities that it leaves to its caller, takes longer than a whole table scan may.
+
+mod chars;
+pub mod dtd;
+mod entity;
+mod error;
+mod escape;
+mod input;
+pub mod limits;
+mod names;
+mod neighbours;
+pub mod pattern;
+mod reader;
+
+pub use chars::{is_char, is_name, is_name_char, is_name_start, is_ncname, is_space, trim_space};
+pub use error::{Error, ErrorKind, Position, Result};
+pub use escape::{escape_attribute, escape_name, escape_text, forbidden_char, unescape_name};
+pub use input::Format;
+pub use names::{Name, NameId, XML_NAMESPACE};
+pub use neighbours::Neighbours;
+pub use reader::{Attribute, Event, Reader};
