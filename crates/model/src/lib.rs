@@ -1,1 +1,29 @@
-//! What the parts of vdb share.
+//! What the parts of vdb share: values, schemas, queries, errors and the source traits.
+
+mod batch;
+mod error;
+pub mod filter;
+pub mod interrupt;
+mod options;
+pub mod query;
+mod schema;
+mod source;
+pub mod thread;
+mod types;
+mod value;
+pub mod write;
+
+pub use batch::{Batch, Cell, Flow, Sink};
+pub use error::{Error, Report, Result, SqlState};
+pub use options::{Location, OptionKind, OptionSpec, Options, Scope};
+pub use query::{Expr, Param, Query, Support};
+pub use schema::{
+    Action, Catalog, Check, Column, ForeignKey, Generated, Index, Key, Native, Skipped, Statistics,
+    Table,
+};
+pub use source::{
+    Access, Branch, Capabilities, Config, Document, DocumentData, Driver, ImportRequest, Isolation,
+    Pushdown, Session, Statement, Traffic,
+};
+pub use types::Type;
+pub use value::{Value, days_from_civil};

@@ -1,1 +1,31 @@
-//! The registry of sources.
+//! The registry of sources. A new source is a crate in this folder and a line in [`DRIVERS`].
+
+use vdb_model::{Config, Driver, Error, Result, Session, SqlState};
+
+/// Every kind of source.
+#[rustfmt::skip]
+pub static DRIVERS: &[&dyn Driver] = &[
+    // Databases.
+
+    // XML.
+
+    // Other files.
+
+    // The web.
+];
+
+/// The driver for a URL scheme.
+pub fn driver(scheme: &str) -> Result<&'static dyn Driver> {
+    let found = DRIVERS.iter().find(|d| d.schemes().contains(&scheme));
+    found.copied().ok_or_else(|| {
+        let known: Vec<_> = DRIVERS.iter().flat_map(|d| d.schemes()).copied().collect();
+        let message = format!("unknown URL scheme \"{scheme}\"");
+        Error::new(SqlState::INVALID_PARAMETER, message)
+            .with_hint(format!("The schemes are: {}.", known.join(", ")))
+    })
+}
+
+/// Opens a session with the source that `config` names.
+pub fn connect(config: &Config) -> Result<Box<dyn Session>> {
+    driver(config.location.scheme())?.connect(config)
+}

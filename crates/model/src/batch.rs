@@ -1,0 +1,271 @@
+//! Rows in bulk, laid out so that PostgreSQL can use their text without a copy.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, SqlState, Value};
+
+/// A batch is full at about this size, which stays within a core's cache.
+const FULL_BYTES: usize = 192 * 1024;
+const CELL_BYTES: usize = size_of::<Cell>();
+/// PostgreSQL's limit for one value.
+const MAX_VALUE_BYTES: usize = (1 << 30) - 1 - Batch::HEADER;
+
+/// A stored value. Text and bytes live in the batch's arena, `at` their header.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Cell {
+    Null,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Decimal(i64, u8),
+    Text { at: usize, len: u32 },
+    Bytes { at: usize, len: u32 },
+    Date(i32),
+    Time(i64),
+    Timestamp(i64),
+    Interval(i64),
+}
+
+/// Rows of `width` values. Push a row's values in order, then call [`end_row`](Self::end_row).
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Batch {
+    width: usize,
+    rows: usize,
+    cells: Vec<Cell>,
+    arena: Vec<u8>,
+    /// The arena's length when the last row ended.
+    settled: usize,
+}
+
+/// Whether a scan should go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Flow {
+    Continue,
+    Stop,
+}
+
+/// Takes a scan's rows, and leaves the batch empty and ready to be filled again.
+pub type Sink<'a> = dyn FnMut(&mut Batch) -> Result<Flow> + 'a;
+
+impl Batch {
+    /// Bytes before each value in the arena, at a multiple of which they start: a little-endian
+    /// varlena header.
+    pub const HEADER: usize = 4;
+
+    pub fn new(width: usize) -> Self {
+        Self {
+            width,
+            ..Self::default()
+        }
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// The number of finished rows.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.rows
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    /// The memory that the rows take.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.cells.len().max(self.rows) * CELL_BYTES + self.arena.len()
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.bytes() >= FULL_BYTES
+    }
+
+    pub fn clear(&mut self) {
+        self.cells.clear();
+        self.arena.clear();
+        (self.rows, self.settled) = (0, 0);
+    }
+
+    /// Moves the rows out, leaving an empty batch with room for as many.
+    #[must_use]
+    pub fn take(&mut self) -> Batch {
+        let mut empty = Self::new(self.width);
+        if self.is_full() {
+            empty.cells.reserve(self.cells.len() * 9 / 8);
+            empty
+                .arena
+                .reserve(self.arena.len().min(FULL_BYTES) * 9 / 8);
+        }
+        std::mem::replace(self, empty)
+    }
+
+    /// # Panics
+    /// If the value is over PostgreSQL's limit of 1 GB.
+    #[inline]
+    pub fn push(&mut self, value: &Value<'_>) {
+        let cell = match *value {
+            Value::Null => Cell::Null,
+            Value::Bool(v) => Cell::Bool(v),
+            Value::Int(v) => Cell::Int(v),
+            Value::Float(v) => Cell::Float(v),
+            Value::Decimal(digits, scale) => Cell::Decimal(digits, scale),
+            Value::Text(ref text) => return self.push_str(text),
+            Value::Bytes(ref bytes) => return self.push_bytes(bytes),
+            Value::Date(v) => Cell::Date(v),
+            Value::Time(v) => Cell::Time(v),
+            Value::Timestamp(v) => Cell::Timestamp(v),
+            Value::Interval(v) => Cell::Interval(v),
+        };
+        self.cells.push(cell);
+    }
+
+    #[inline]
+    pub fn push_str(&mut self, text: &str) {
+        let (at, len) = self.store(text.as_bytes());
+        self.cells.push(Cell::Text { at, len });
+    }
+
+    /// Pushes text that has yet to be checked for being UTF-8.
+    #[inline]
+    pub fn push_utf8(&mut self, text: &[u8]) -> Result<()> {
+        if !text.is_ascii() && simdutf8::basic::from_utf8(text).is_err() {
+            return Err(Error::new(
+                SqlState::BAD_CHARACTER,
+                "text is not valid UTF-8",
+            ));
+        }
+        let (at, len) = self.store(text);
+        self.cells.push(Cell::Text { at, len });
+        Ok(())
+    }
+
+    #[inline]
+    pub fn push_bytes(&mut self, bytes: &[u8]) {
+        let (at, len) = self.store(bytes);
+        self.cells.push(Cell::Bytes { at, len });
+    }
+
+    #[inline]
+    fn store(&mut self, bytes: &[u8]) -> (usize, u32) {
+        assert!(
+            bytes.len() <= MAX_VALUE_BYTES,
+            "a value is larger than PostgreSQL's limit of 1 GB"
+        );
+        let (at, len) = (self.arena.len(), bytes.len() as u32);
+        self.arena.reserve(bytes.len() + 2 * Self::HEADER);
+        let header = (len + Self::HEADER as u32) << 2;
+        self.arena.extend_from_slice(&header.to_le_bytes());
+        self.arena.extend_from_slice(bytes);
+        let end = self.arena.len().next_multiple_of(Self::HEADER);
+        self.arena.extend_from_slice(&[0; Self::HEADER]);
+        self.arena.truncate(end);
+        (at, len)
+    }
+
+    #[inline]
+    pub fn end_row(&mut self) {
+        self.rows += 1;
+        self.settled = self.arena.len();
+        assert_eq!(self.cells.len(), self.rows * self.width, "ragged row");
+    }
+
+    /// Drops the values pushed since the last row ended.
+    pub fn abandon_row(&mut self) {
+        self.cells.truncate(self.rows * self.width);
+        self.arena.truncate(self.settled);
+    }
+
+    /// Pushes a whole row and ends it.
+    pub fn push_row<'v>(&mut self, row: impl IntoIterator<Item = Value<'v>>) {
+        row.into_iter().for_each(|value| self.push(&value));
+        self.end_row();
+    }
+
+    /// Ends the row, and hands the batch to `sink` if that fills it.
+    #[inline]
+    pub fn finish_row(&mut self, sink: &mut Sink<'_>) -> Result<Flow> {
+        self.end_row();
+        if self.is_full() {
+            return self.flush(sink);
+        }
+        Ok(Flow::Continue)
+    }
+
+    /// Hands any rows to `sink`, unless interrupted.
+    pub fn flush(&mut self, sink: &mut Sink<'_>) -> Result<Flow> {
+        crate::interrupt::check()?;
+        if self.is_empty() {
+            return Ok(Flow::Continue);
+        }
+        sink(self)
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize, column: usize) -> Value<'_> {
+        self.value(self.cells[row * self.width + column])
+    }
+
+    pub fn row(&self, row: usize) -> impl ExactSizeIterator<Item = Value<'_>> + Clone {
+        self.cells(row).iter().map(|&cell| self.value(cell))
+    }
+
+    #[inline]
+    pub fn cells(&self, row: usize) -> &[Cell] {
+        &self.cells[row * self.width..][..self.width]
+    }
+
+    #[inline]
+    pub fn arena(&self) -> &[u8] {
+        &self.arena
+    }
+
+    /// The bytes of a text or bytes cell.
+    #[inline]
+    pub fn content(&self, at: usize, len: u32) -> &[u8] {
+        &self.arena[at + Self::HEADER..][..len as usize]
+    }
+
+    /// The value of one of this batch's cells.
+    #[inline]
+    pub fn value(&self, cell: Cell) -> Value<'_> {
+        match cell {
+            Cell::Null => Value::Null,
+            Cell::Bool(v) => Value::Bool(v),
+            Cell::Int(v) => Value::Int(v),
+            Cell::Float(v) => Value::Float(v),
+            Cell::Decimal(digits, scale) => Value::Decimal(digits, scale),
+            Cell::Text { at, len } => Value::Text(Cow::Borrowed(
+                simdutf8::basic::from_utf8(self.content(at, len)).expect("checked when pushed"),
+            )),
+            Cell::Bytes { at, len } => Value::Bytes(Cow::Borrowed(self.content(at, len))),
+            Cell::Date(v) => Value::Date(v),
+            Cell::Time(v) => Value::Time(v),
+            Cell::Timestamp(v) => Value::Timestamp(v),
+            Cell::Interval(v) => Value::Interval(v),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_abandoned_row_leaves_no_trace() {
+        let mut batch = Batch::new(2);
+        batch.push_row([Value::text("é"), Value::Int(1)]);
+        batch.push_str("dropped");
+        batch.abandon_row();
+        batch.push_row([Value::text("kept"), Value::Null]);
+        assert_eq!(batch.get(0, 0), Value::text("é"));
+        assert_eq!(batch.cells(1)[0], Cell::Text { at: 8, len: 4 });
+        assert_eq!(batch.get(1, 0), Value::text("kept"));
+    }
+}

@@ -1,0 +1,79 @@
+//! Cancellation. Every loop and wait calls [`check`] at least once in [`POLL`].
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::{Error, Result, SqlState};
+
+/// The longest that code may block without calling [`check`].
+pub const POLL: Duration = Duration::from_millis(20);
+
+/// Tells whether work should stop. It can be sent to other threads and to C callbacks.
+#[derive(Clone, Default)]
+pub struct Interrupt(Option<Arc<dyn Fn() -> bool + Send + Sync>>);
+
+thread_local! {
+    static CURRENT: RefCell<Interrupt> = const { RefCell::new(Interrupt(None)) };
+}
+
+impl Interrupt {
+    pub fn new(requested: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(requested)))
+    }
+
+    /// Fires once `limit` has passed, and not before, whatever else is requested.
+    pub fn after(limit: Duration) -> Self {
+        let deadline = Instant::now() + limit;
+        Self::new(move || Instant::now() >= deadline)
+    }
+
+    /// The one that governs this thread.
+    pub fn current() -> Self {
+        CURRENT.with_borrow(Clone::clone)
+    }
+
+    pub fn requested(&self) -> bool {
+        self.0.as_ref().is_some_and(|requested| requested())
+    }
+
+    /// Makes this the thread's interrupt for good.
+    pub fn install(self) {
+        CURRENT.set(self);
+    }
+
+    /// Runs `work` under this interrupt instead of the thread's.
+    pub fn govern<T>(self, work: impl FnOnce() -> T) -> T {
+        struct Restore(Interrupt);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CURRENT.set(std::mem::take(&mut self.0));
+            }
+        }
+        let _restore = Restore(CURRENT.replace(self));
+        work()
+    }
+}
+
+/// The error with which interrupted work ends.
+pub fn canceled() -> Error {
+    Error::new(SqlState::CANCELED, "the wait was canceled or timed out")
+}
+
+/// Fails if this thread's work should stop.
+pub fn check() -> Result<()> {
+    if CURRENT.with_borrow(Interrupt::requested) {
+        return Err(canceled());
+    }
+    Ok(())
+}
+
+/// Sleeps, unless interrupted.
+pub fn sleep(duration: Duration) -> Result<()> {
+    let started = Instant::now();
+    while let Some(left) = duration.checked_sub(started.elapsed()) {
+        check()?;
+        std::thread::sleep(left.min(POLL));
+    }
+    Ok(())
+}

@@ -1,0 +1,358 @@
+//! What the planner asks of a source. Every node has PostgreSQL's meaning, errors included.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Column, Table, Type, Value};
+
+/// How well a source evaluates something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Support {
+    No,
+    /// Only for a filter: the source keeps every row that passes and perhaps more. The planner
+    /// checks the rows again, and pushes nothing on top.
+    Inexact,
+    Exact,
+}
+
+/// A SELECT. Without the matching [`Capabilities`](crate::Capabilities), it has one table, a
+/// `select` of plain columns (perhaps none), and only filters that the source accepted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Query {
+    pub select: Vec<Expr>,
+    pub from: Relation,
+    /// All must hold.
+    pub filter: Vec<Expr>,
+    /// `Some`, even if empty, makes this an aggregate query. DISTINCT arrives as grouping.
+    pub group_by: Option<Vec<Expr>>,
+    pub having: Vec<Expr>,
+    pub order_by: Vec<SortKey>,
+    pub limit: Option<u64>,
+    /// Lock the rows until the transaction ends, and read their latest versions.
+    pub lock: Option<Lock>,
+}
+
+/// The strength of a row lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lock {
+    Share,
+    Update,
+}
+
+/// What a query reads from. Aliases are unique within a query and its subqueries.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Relation {
+    Table {
+        table: Arc<Table>,
+        alias: u32,
+    },
+    /// Only inner and left joins occur: semi and anti joins arrive as [`Expr::Exists`].
+    Join {
+        kind: JoinKind,
+        left: Box<Relation>,
+        right: Box<Relation>,
+        on: Vec<Expr>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JoinKind {
+    Inner,
+    Left,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SortKey {
+    pub expr: Expr,
+    pub descending: bool,
+    pub nulls_first: bool,
+    pub collation: Collation,
+}
+
+/// How text is ordered. Equality of text is always that of its bytes: nothing under a
+/// nondeterministic collation is pushed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Collation {
+    /// By code point; also stands where the values are not text.
+    CodePoint,
+    /// By a locale, named with its provider: `libc:en_US.UTF-8`, `icu:de`.
+    Locale(String),
+}
+
+/// The value of a parameter at run time.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Param {
+    /// For [`Expr::Param`]. It may be NULL, or outside the range of the source's types.
+    Value(Value<'static>),
+    /// For [`Expr::InParam`]: distinct values without NULL, perhaps none.
+    List(Vec<Value<'static>>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Comparison {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+}
+
+impl Comparison {
+    /// The comparison that holds with the sides exchanged.
+    #[must_use]
+    pub fn flipped(self) -> Self {
+        match self {
+            Self::Lt => Self::Gt,
+            Self::Le => Self::Ge,
+            Self::Gt => Self::Lt,
+            Self::Ge => Self::Le,
+            same => same,
+        }
+    }
+
+    pub fn holds(self, order: std::cmp::Ordering) -> bool {
+        match self {
+            Self::Eq => order.is_eq(),
+            Self::Ne => order.is_ne(),
+            Self::Lt => order.is_lt(),
+            Self::Le => order.is_le(),
+            Self::Gt => order.is_gt(),
+            Self::Ge => order.is_ge(),
+        }
+    }
+
+    pub fn sql(self) -> &'static str {
+        ["=", "<>", "<", "<=", ">", ">="][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Modulo,
+}
+
+/// Functions, with PostgreSQL's arguments. Those on dates take `date` or `timestamp`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Function {
+    Negate,
+    Abs,
+    Coalesce,
+    /// `length(text)`, in characters.
+    Length,
+    /// `a || b`.
+    Concat,
+    /// `substr(text, from [, count])`.
+    Substring,
+    /// `extract(year FROM x)`.
+    Year,
+    Month,
+    Day,
+}
+
+/// An average arrives as a sum and a count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Aggregate {
+    /// Of rows where there is no argument.
+    Count,
+    Sum,
+    Min,
+    Max,
+    /// A numeric that changes whenever the multiset of argument rows does, but for a chance of
+    /// about 2^-60. Only the same source's checksums can be compared.
+    Checksum,
+}
+
+/// A scalar expression. The sides of a comparison are of one family: exact numbers, floats, text,
+/// or else the same type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Expr {
+    /// `column` is entry `index` of the columns of the table with that alias.
+    Column {
+        alias: u32,
+        index: usize,
+        column: Arc<Column>,
+    },
+    Const {
+        value: Value<'static>,
+        ty: Type,
+    },
+    Param {
+        index: usize,
+        ty: Type,
+    },
+    Compare {
+        op: Comparison,
+        left: Box<Expr>,
+        right: Box<Expr>,
+        collation: Collation,
+    },
+    And(Vec<Expr>),
+    Or(Vec<Expr>),
+    Not(Box<Expr>),
+    IsNull(Box<Expr>),
+    /// The list holds at least one constant, and no NULL.
+    In {
+        expr: Box<Expr>,
+        list: Vec<Value<'static>>,
+    },
+    /// Membership in a list that is known at run time. It occurs only directly in a filter.
+    InParam {
+        expr: Box<Expr>,
+        index: usize,
+    },
+    /// Case-sensitive, with backslash as the escape character.
+    Like {
+        expr: Box<Expr>,
+        pattern: String,
+    },
+    /// On numbers only.
+    Arithmetic {
+        op: Operator,
+        left: Box<Expr>,
+        right: Box<Expr>,
+        ty: Type,
+    },
+    /// Only conversions that keep the value: a wider number, date to timestamp, char to text.
+    Cast {
+        expr: Box<Expr>,
+        ty: Type,
+    },
+    Case {
+        branches: Vec<(Expr, Expr)>,
+        otherwise: Box<Expr>,
+        ty: Type,
+    },
+    Call {
+        function: Function,
+        args: Vec<Expr>,
+        ty: Type,
+    },
+    Aggregate {
+        function: Aggregate,
+        args: Vec<Expr>,
+        distinct: bool,
+        collation: Collation,
+        ty: Type,
+    },
+    /// A subquery with no `select`, whose filter may use the enclosing query's columns.
+    Exists(Box<Query>),
+}
+
+impl Query {
+    /// Reads these columns of all rows.
+    pub fn scan(table: &Arc<Table>, columns: impl IntoIterator<Item = usize>) -> Self {
+        let select = columns.into_iter().map(|at| Expr::column(table, 0, at));
+        Self::new(
+            select.collect(),
+            Relation::Table {
+                table: Arc::clone(table),
+                alias: 0,
+            },
+        )
+    }
+
+    pub fn new(select: Vec<Expr>, from: Relation) -> Self {
+        Self {
+            select,
+            from,
+            filter: Vec::new(),
+            group_by: None,
+            having: Vec::new(),
+            order_by: Vec::new(),
+            limit: None,
+            lock: None,
+        }
+    }
+
+    /// The table and the positions of the selected columns, for a source that reads nothing else.
+    pub fn plain_scan(&self) -> crate::Result<(&Arc<Table>, Vec<usize>)> {
+        let columns: Option<_> = self.select.iter().map(Expr::column_index).collect();
+        match (&self.from, columns) {
+            (Relation::Table { table, .. }, Some(columns)) => Ok((table, columns)),
+            _ => Err(crate::Error::internal(
+                "the source reads only plain columns",
+            )),
+        }
+    }
+}
+
+impl Expr {
+    pub fn column(table: &Table, alias: u32, index: usize) -> Self {
+        Self::Column {
+            alias,
+            index,
+            column: Arc::new(table.columns[index].clone()),
+        }
+    }
+
+    /// Compares by code point.
+    pub fn compare(op: Comparison, left: Expr, right: Expr) -> Self {
+        Self::Compare {
+            op,
+            left: Box::new(left),
+            right: Box::new(right),
+            collation: Collation::CodePoint,
+        }
+    }
+
+    pub fn column_index(&self) -> Option<usize> {
+        match self {
+            Self::Column { index, .. } => Some(*index),
+            _ => None,
+        }
+    }
+
+    pub fn ty(&self) -> &Type {
+        match self {
+            Self::Column { column, .. } => &column.ty,
+            Self::Const { ty, .. }
+            | Self::Param { ty, .. }
+            | Self::Arithmetic { ty, .. }
+            | Self::Cast { ty, .. }
+            | Self::Case { ty, .. }
+            | Self::Call { ty, .. }
+            | Self::Aggregate { ty, .. } => ty,
+            _ => &Type::Bool,
+        }
+    }
+
+    /// The direct operands; those of a subquery are its filters.
+    pub fn children(&self) -> Vec<&Expr> {
+        match self {
+            Self::Column { .. } | Self::Const { .. } | Self::Param { .. } => Vec::new(),
+            Self::Compare { left, right, .. } | Self::Arithmetic { left, right, .. } => {
+                vec![left, right]
+            }
+            Self::And(args)
+            | Self::Or(args)
+            | Self::Call { args, .. }
+            | Self::Aggregate { args, .. } => args.iter().collect(),
+            Self::Not(expr)
+            | Self::IsNull(expr)
+            | Self::In { expr, .. }
+            | Self::InParam { expr, .. }
+            | Self::Like { expr, .. }
+            | Self::Cast { expr, .. } => vec![expr],
+            Self::Case {
+                branches,
+                otherwise,
+                ..
+            } => {
+                let parts = branches.iter().flat_map(|(when, then)| [when, then]);
+                parts.chain([&**otherwise]).collect()
+            }
+            Self::Exists(query) => query.filter.iter().collect(),
+        }
+    }
+
+    /// Whether this or any expression within it passes `test`.
+    pub fn any(&self, test: &mut dyn FnMut(&Expr) -> bool) -> bool {
+        test(self) || self.children().into_iter().any(|child| child.any(test))
+    }
+}

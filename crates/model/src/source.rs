@@ -1,0 +1,286 @@
+//! The traits that a source implements.
+//!
+//! All calls block, poll [`interrupt`](crate::interrupt), and may run on any one thread. An
+//! interrupted call cancels its remote work and leaves the session usable where it can.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::query::Collation;
+use crate::write::Writer;
+use crate::{
+    Catalog, Error, Expr, Location, OptionSpec, Options, Param, Query, Result, Sink, Statistics,
+    Support, Table, filter,
+};
+
+/// A kind of source.
+pub trait Driver: Sync {
+    /// Its URL schemes, the usual one first.
+    fn schemes(&self) -> &'static [&'static str];
+
+    fn access(&self) -> Access;
+
+    /// Its options, beside those that every source has (`url`, `read_only`, `connect_timeout`,
+    /// `lock_timeout`, `user`, `password`, `schema_name`, `table_name`, `column_name`, `key` and
+    /// the import's).
+    fn options(&self) -> &'static [OptionSpec] {
+        &[]
+    }
+
+    /// Whether it implements [`Session::writer`], and so takes [`Query::lock`].
+    fn writable(&self) -> bool {
+        false
+    }
+
+    /// Whether it is a collection of documents, which appears under `XMLDB`.
+    fn has_documents(&self) -> bool {
+        false
+    }
+
+    /// A query on vdb's own tables that gives one text value from the server's name (`$1`). It
+    /// runs before each statement, and the value goes to [`Session::configure`].
+    fn settings_query(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn connect(&self, config: &Config) -> Result<Box<dyn Session>>;
+}
+
+/// What defining and using a source takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// The server's files.
+    Files,
+    /// A password that the server asks for.
+    Network,
+    /// A superuser to define it.
+    Superuser,
+}
+
+/// How to reach a source. It holds secrets, so it cannot be printed.
+#[derive(Clone)]
+pub struct Config {
+    /// Without credentials.
+    pub location: Location,
+    /// The server's options.
+    pub options: Options,
+    /// The user mapping's options: `user`, `password` and the driver's own.
+    pub credentials: Options,
+    /// Fail with `PASSWORD_REQUIRED` unless the server really checked the password.
+    pub require_password: bool,
+    pub read_only: bool,
+    pub connect_timeout: Duration,
+    /// The longest wait for a lock at the source.
+    pub lock_timeout: Duration,
+    /// A folder, perhaps not yet made, for files that all backends share and that may be deleted.
+    pub cache_dir: PathBuf,
+}
+
+impl Config {
+    /// The defaults for a URL.
+    pub fn new(url: &str, cache_dir: PathBuf) -> Result<Self> {
+        Ok(Self {
+            location: Location::parse(url)?,
+            options: Options::default(),
+            credentials: Options::default(),
+            require_password: false,
+            read_only: false,
+            connect_timeout: Duration::from_secs(10),
+            lock_timeout: Duration::from_secs(10),
+            cache_dir,
+        })
+    }
+}
+
+/// What an import asks for.
+pub struct ImportRequest<'a> {
+    /// `None` is the URL's database, or the source's default schema. A source without schemas
+    /// ignores it.
+    pub schema: Option<&'a str>,
+    /// The import's options.
+    pub options: &'a Options,
+    /// Whether a table of this name is wanted. The caller filters again.
+    pub wanted: &'a dyn Fn(&str) -> bool,
+}
+
+/// PostgreSQL's isolation level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    ReadCommitted,
+    RepeatableRead,
+    Serializable,
+}
+
+/// The name of a transaction's part at one source: at most 64 ASCII letters, digits and `_`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Branch(pub String);
+
+/// What a statement will do with a source.
+#[derive(Clone, Debug)]
+pub struct Statement {
+    pub isolation: Isolation,
+    /// The same throughout a transaction. A source that must know before its first read whether
+    /// it may have to prepare (MySQL under the stricter levels) starts that branch at once.
+    pub branch: Branch,
+    /// The statement runs one scan once, which therefore needs no snapshot of its own making.
+    pub single_scan: bool,
+}
+
+/// What a source does beyond filters, for expressions that it evaluates exactly.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Capabilities {
+    /// Joins and `EXISTS`.
+    pub joins: bool,
+    /// Grouping, aggregates, and expressions in the select list.
+    pub aggregates: bool,
+    pub order: bool,
+    pub limit: bool,
+    /// Whether it can join and group without an index in about linear time.
+    pub hash_joins: bool,
+}
+
+/// What a source can evaluate. It does no I/O, and is asked while planning.
+pub trait Pushdown: Send + Sync {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
+
+    /// For an entry of a query's filter, `having` or join condition.
+    fn filter(&self, filter: &Expr) -> Support {
+        filter::support(filter)
+    }
+
+    /// Whether it gives PostgreSQL's value for an entry of the select list.
+    fn selects(&self, expr: &Expr) -> bool {
+        expr.column_index().is_some()
+    }
+
+    /// Whether it forms PostgreSQL's groups.
+    fn groups(&self, _expr: &Expr) -> bool {
+        false
+    }
+
+    /// Whether it sorts in PostgreSQL's order, NULLs first or last.
+    fn sorts(&self, _expr: &Expr, _collation: &Collation) -> bool {
+        false
+    }
+
+    /// The query as the source would receive it, for EXPLAIN.
+    fn explain(&self, _query: &Query) -> Option<String> {
+        None
+    }
+}
+
+/// Totals since the session was opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// Received from the server, or read from files.
+    pub bytes: u64,
+    pub round_trips: u64,
+}
+
+/// A document of a collection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Document {
+    /// Its path within the collection.
+    pub name: String,
+    /// Differs whenever the content does, the transaction's own writes included. `None` if that
+    /// cannot be known, so that nothing is cached.
+    pub version: Option<String>,
+}
+
+/// A document's XML, in the encoding that it declares.
+pub enum DocumentData {
+    /// A file, perhaps compressed, whose DTD may lie anywhere under `root`.
+    File {
+        path: PathBuf,
+        root: PathBuf,
+    },
+    Bytes(Vec<u8>),
+}
+
+/// A connection to a source, kept across transactions. One call runs at a time.
+pub trait Session: Send {
+    /// Lists tables, with their constraints.
+    fn catalog(&mut self, request: &ImportRequest<'_>) -> Result<Catalog>;
+
+    /// Completes a table that was built from a foreign table's definition, perhaps written by
+    /// hand with only some columns. A source with its own types sets each column's `ty`, `native`,
+    /// `not_null`, `default` and `generated`, and the table's keys; others deliver the declared
+    /// types. The columns keep their order. The planner caches the result for a short time. It
+    /// may come outside any statement, and must then leave no transaction open.
+    fn inspect(&mut self, table: &mut Table) -> Result<Statistics>;
+
+    /// About `rows` rows from all over the table, with all of the query's columns, for the
+    /// planner's estimates. Returns false if that would cost about as much as a scan.
+    fn sample(&mut self, _query: &Query, _rows: usize, _sink: &mut Sink<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn pushdown(&self) -> Arc<dyn Pushdown> {
+        struct FiltersOnly;
+        impl Pushdown for FiltersOnly {}
+        Arc::new(FiltersOnly)
+    }
+
+    /// Sends the query's rows to `sink`, in batches as wide as its select list. After
+    /// `Flow::Stop` or an error, it ends the remote query promptly and keeps the transaction.
+    fn scan(&mut self, query: &Query, params: &[Param], sink: &mut Sink<'_>) -> Result<()>;
+
+    /// A second session that sees what this one does now, uncommitted writes included, and serves
+    /// one scan. Without it, an open scan is spooled whenever the session is needed again.
+    fn fork(&mut self) -> Option<Box<dyn Session>> {
+        None
+    }
+
+    /// Takes the result of [`Driver::settings_query`].
+    fn configure(&mut self, _settings: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Comes before each statement's first scan or write. Under READ COMMITTED the scans that
+    /// follow see one fresh snapshot; otherwise the transaction's. It should cost no round trip
+    /// of its own. A connection found closed is reopened unless it held a transaction.
+    fn begin_statement(&mut self, _statement: &Statement) -> Result<()> {
+        Ok(())
+    }
+
+    /// No statement is running: under READ COMMITTED, a session that has not written or locked
+    /// lets go of its snapshot and metadata locks.
+    fn end_statement(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The local transaction is over, and any writes have been committed, prepared or rolled back
+    /// through the [`Writer`]. Lets go of all else. The session is dropped if this fails.
+    fn end_transaction(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn writer(&mut self) -> Option<&mut dyn Writer> {
+        None
+    }
+
+    fn traffic(&self) -> Traffic {
+        Traffic::default()
+    }
+
+    /// The collection's documents, by name.
+    fn documents(&mut self) -> Result<Vec<Document>> {
+        Ok(Vec::new())
+    }
+
+    /// One of [`documents`](Self::documents).
+    fn document(&mut self, name: &str) -> Result<DocumentData> {
+        Err(Error::internal(format!("no document \"{name}\"")))
+    }
+
+    /// The structure of the documents: the XML Schema particles (prefix `xs`) of an element that
+    /// holds, for each document, an element with its escaped name around its root element.
+    fn document_schema(&mut self) -> Result<String> {
+        Ok(String::new())
+    }
+}
