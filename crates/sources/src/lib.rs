@@ -12,6 +12,7 @@ pub static DRIVERS: &[&dyn Driver] = &[
     // Other files.
 
     // The web.
+    &vdb_source_http::Http,
 ];
 
 /// The driver for a URL scheme.

@@ -1,0 +1,163 @@
+//! A reply's rows, whatever its format.
+
+use vdb_model::{Error, Result, SqlState, Type};
+
+use crate::path::Path;
+use crate::{json, xml};
+
+/// A column to read.
+pub(crate) struct Field {
+    pub(crate) name: String,
+    /// Without one, the column takes what has its name.
+    pub(crate) path: Option<Path>,
+    pub(crate) ty: Type,
+}
+
+/// What to take from a reply.
+pub(crate) struct Layout {
+    pub(crate) rows: Option<Path>,
+    pub(crate) fields: Vec<Field>,
+    pub(crate) next: Option<Path>,
+}
+
+/// What a row has for a field.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Found {
+    Absent,
+    Null,
+    /// In PostgreSQL's input syntax.
+    Text(String),
+}
+
+/// Receives each row.
+pub(crate) type Visit<'a> = &'a mut dyn FnMut(Vec<Found>) -> Result<()>;
+
+impl Layout {
+    /// Reads the rows of a reply, and returns what it has at `next`.
+    pub(crate) fn read(&self, body: &[u8], visit: Visit) -> Result<Option<String>> {
+        // Services label their replies too carelessly for Content-Type to decide.
+        let body = body
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(body)
+            .trim_ascii_start();
+        if matches!(body, [b'<' | 0xfe | 0xff, ..]) {
+            xml::read(body, self, visit)
+        } else {
+            json::read(body, self, visit)
+        }
+    }
+}
+
+pub(crate) fn malformed(message: String) -> Error {
+    Error::new(SqlState::BAD_FILE_FORMAT, message)
+}
+
+pub(crate) fn no_rows_at(path: &Path) -> Error {
+    malformed(format!("the reply has nothing at \"{}\"", path.text))
+        .with_hint("Check the table's path. If the service leaves it out when it has no rows, end the path with \"?\".")
+}
+
+impl Field {
+    /// The field's value, from all that its path reaches. `None` among them is a null.
+    pub(crate) fn value(&self, mut matches: Vec<Option<String>>) -> Result<Found> {
+        if matches!(self.ty.base(), Type::Array(_)) {
+            let quote = |text: Option<String>| {
+                text.map_or("NULL".into(), |t| {
+                    format!("\"{}\"", t.replace('\\', "\\\\").replace('"', "\\\""))
+                })
+            };
+            return Ok(Found::Text(format!(
+                "{{{}}}",
+                matches.into_iter().map(quote).collect::<Vec<_>>().join(",")
+            )));
+        }
+        if matches.len() > 1 {
+            return Err(malformed(format!(
+                "a row has {} values for column \"{}\"",
+                matches.len(),
+                self.name
+            ))
+            .with_hint(
+                "Declare the column as an array, or pick one value with a position in its path.",
+            ));
+        }
+        Ok(match matches.pop() {
+            None => Found::Absent,
+            Some(Some(text)) if self.ty.base().is_text() || !text.trim().is_empty() => {
+                Found::Text(text)
+            }
+            Some(_) => Found::Null,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows(body: &str, path: Option<&str>, fields: &[(&str, Type)]) -> Result<Vec<String>> {
+        let field = |(path, ty): &(&str, Type)| Field {
+            name: "c".into(),
+            path: Some(Path::new(path)),
+            ty: ty.clone(),
+        };
+        let layout = Layout {
+            rows: path.map(Path::new),
+            fields: fields.iter().map(field).collect(),
+            next: None,
+        };
+        let mut rows = Vec::new();
+        layout.read(body.as_bytes(), &mut |row| {
+            let text = |found| {
+                if let Found::Text(text) = found {
+                    text
+                } else {
+                    format!("{found:?}")
+                }
+            };
+            rows.push(row.into_iter().map(text).collect::<Vec<_>>().join("|"));
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    #[test]
+    fn json_numbers_keep_their_digits() {
+        let body = r#"{"data": {"items": [{"p": {"n": 0.10000000000000000001}, "t": ["a\"", null]}, {"p": null}]}}"#;
+        let fields = [
+            ("p.n", Type::Numeric(None)),
+            ("t", Type::Array(Type::Text.into())),
+            ("t[0]", Type::Json),
+        ];
+        assert_eq!(
+            rows(body, Some("$.data.items[*]"), &fields).unwrap(),
+            [
+                r#"0.10000000000000000001|{"a\"",NULL}|"a\"""#,
+                "Null|Absent|Absent"
+            ]
+        );
+    }
+
+    #[test]
+    fn xml_paths_take_attributes_conditions_and_positions() {
+        let body = "<r><s><b n='1'><i k='x'>A</i><i k='y'>B<e>!</e></i><p/></b></s></r>";
+        let fields = [
+            ("@n", Type::Int4),
+            ("i[@k='y']", Type::Text),
+            ("i[1]", Type::Text),
+            ("p", Type::Int4),
+        ];
+        assert_eq!(rows(body, Some("//b"), &fields).unwrap(), ["1|B!|A|Null"]);
+        assert!(rows(body, Some("/r/s/b"), &[("i", Type::Text)]).is_err());
+    }
+
+    #[test]
+    fn a_reply_of_another_shape_is_not_an_empty_one() {
+        assert!(rows(r#"{"error": "busy"}"#, Some("items"), &[]).is_err());
+        assert!(rows("<html><p>busy</p></html>", Some("/r/b"), &[]).is_err());
+        assert!(rows("<html><p>busy</p></html>", Some("//b"), &[]).is_err());
+        assert!(rows(r#"[{"a": 1}"#, None, &[]).is_err());
+        assert_eq!(rows("{}", Some("items?"), &[]).unwrap().len(), 0);
+        assert_eq!(rows("<r/>", Some("/r/b"), &[]).unwrap().len(), 0);
+    }
+}
