@@ -1,0 +1,160 @@
+//! Functions that take or describe functions.
+
+use std::cmp::Ordering;
+
+use vdb_xdm::{Atomic, Comparer, Item, Result, Sequence, err, limits};
+
+use crate::arguments::{Call, optional};
+use crate::registry::Table;
+
+pub(super) const TABLE: Table = &[
+    (
+        "function-lookup(QName, integer) function? !focus",
+        |c| match (c.value(0).clone(), usize::try_from(c.integer(1))) {
+            (Atomic::QName(name), Ok(arity)) => optional(c.context.lookup_function(&name, arity)?),
+            _ => Ok(Sequence::empty()),
+        },
+    ),
+    ("function-name(function) QName?", |c| match c.item(0) {
+        Some(Item::Function(function)) => optional(function.name().cloned()),
+        _ => Ok(Sequence::empty()),
+    }),
+    ("function-arity(function) integer", |c| {
+        optional(c.item(0).and_then(Item::arity))
+    }),
+    ("for-each(item*, function(item) item*) item*", |c| {
+        let items = c.take(0);
+        concatenate(items.iter().map(|item| c.apply(1, vec![item.into()])))
+    }),
+    (
+        "for-each-pair(item*, item*, function(item, item) item*) item*",
+        |c| {
+            let pairs = c.take(0).into_iter().zip(c.take(1));
+            concatenate(pairs.map(|(a, b)| c.apply(2, vec![a.into(), b.into()])))
+        },
+    ),
+    ("filter(item*, function(item) boolean) item*", |c| {
+        let mut kept = Sequence::empty();
+        for item in c.take(0) {
+            if c.apply(1, vec![item.clone().into()])?.effective_boolean()? {
+                kept.push(item)?;
+            }
+        }
+        Ok(kept)
+    }),
+    (
+        "fold-left(item*, item*, function(item*, item) item*) item*",
+        |c| {
+            c.take(0)
+                .into_iter()
+                .try_fold(c.take(1), |sum, item| c.apply(2, vec![sum, item.into()]))
+        },
+    ),
+    (
+        "fold-right(item*, item*, function(item, item*) item*) item*",
+        |c| {
+            c.take(0)
+                .into_iter()
+                .try_rfold(c.take(1), |sum, item| c.apply(2, vec![item.into(), sum]))
+        },
+    ),
+    (
+        "sort(item*, [string?, function(item) atomic*]) item*",
+        |c| {
+            let items = c.take(0).into_vec()?.into_iter().map(Sequence::from);
+            concatenate(sort(c, items)?.into_iter().map(Ok))
+        },
+    ),
+    ("apply(function, array) item*", |c| {
+        let (arguments, arity) = (c.array(1), c.item(0).and_then(Item::arity).unwrap_or(0));
+        if arguments.len() != arity {
+            return Err(err!(
+                FOAP0001,
+                "the function takes {arity} arguments, not {}",
+                arguments.len()
+            ));
+        }
+        c.apply(0, arguments.iter().cloned().collect())
+    }),
+    ("load-xquery-module(string, [map]) map", |_| {
+        Err(err!(
+            FOQM0006,
+            "fn:load-xquery-module is not supported; use \"import module\""
+        ))
+    }),
+    ("transform(map) map", |_| {
+        Err(err!(FOXT0001, "no XSLT processor is available"))
+    }),
+];
+
+pub(super) fn concatenate(parts: impl Iterator<Item = Result<Sequence>>) -> Result<Sequence> {
+    let mut whole = Sequence::empty();
+    for part in parts {
+        whole.append(part?)?;
+    }
+    Ok(whole)
+}
+
+/// Sorts by the collation and key function that are the second and third arguments.
+pub(super) fn sort(
+    call: &mut Call<'_>,
+    members: impl Iterator<Item = Sequence>,
+) -> Result<Vec<Sequence>> {
+    let comparer = call.comparer(1)?;
+    let mut keyed = Vec::new();
+    for member in members {
+        limits::tick()?;
+        let key = if call.has(2) {
+            call.apply(2, vec![member.clone()])?
+        } else {
+            member.clone()
+        };
+        keyed.push((key.atomized()?, member));
+    }
+    let mut order: Vec<usize> = (0..keyed.len()).collect();
+    merge_sort(&mut order, &|a, b| {
+        compare_keys(&keyed[a].0, &keyed[b].0, &comparer)
+    })?;
+    Ok(order
+        .into_iter()
+        .map(|index| std::mem::take(&mut keyed[index].1))
+        .collect())
+}
+
+/// A stable sort whose comparison may fail, and need not be transitive, as that of mixed numbers
+/// is not. The standard library's allows neither.
+fn merge_sort(
+    order: &mut [usize],
+    compare: &dyn Fn(usize, usize) -> Result<Ordering>,
+) -> Result<()> {
+    if order.len() < 2 {
+        return Ok(());
+    }
+    let middle = order.len() / 2;
+    merge_sort(&mut order[..middle], compare)?;
+    merge_sort(&mut order[middle..], compare)?;
+    let (mut next, mut right) = (0, middle);
+    for left in Vec::from(&order[..middle]) {
+        while right < order.len() && compare(order[right], left)?.is_lt() {
+            order[next] = order[right];
+            (next, right) = (next + 1, right + 1);
+        }
+        order[next] = left;
+        next += 1;
+    }
+    Ok(())
+}
+
+fn compare_keys(a: &Sequence, b: &Sequence, comparer: &Comparer) -> Result<Ordering> {
+    for pair in a.iter().zip(b) {
+        limits::tick()?;
+        if let (Item::Atomic(a), Item::Atomic(b)) = &pair
+            && !comparer.same(a, b)
+        {
+            return Ok(comparer
+                .order(a, b)?
+                .unwrap_or_else(|| b.is_nan().cmp(&a.is_nan())));
+        }
+    }
+    Ok(a.len().cmp(&b.len()))
+}

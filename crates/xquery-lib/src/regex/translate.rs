@@ -1,0 +1,375 @@
+//! Checks a regular expression of XPath and rewrites it in the syntax of `fancy-regex`.
+
+use std::fmt::Write;
+use std::sync::LazyLock;
+
+use unicode_blocks::{UnicodeBlock, find_unicode_block};
+use vdb_xdm::{Error, Result, err, names};
+
+const CATEGORIES: &str = "L Lu Ll Lt Lm Lo M Mn Mc Me N Nd Nl No P Pc Pd Ps Pe Pi Pf Po \
+    Z Zs Zl Zp S Sm Sc Sk So C Cc Cf Co Cn";
+const NOTHING: &str = r"[^\x{0}-\x{10FFFF}]";
+
+/// Blocks start at multiples of 16.
+static BLOCKS: LazyLock<Vec<UnicodeBlock>> = LazyLock::new(|| {
+    let mut blocks: Vec<_> = ('\0'..=char::MAX)
+        .step_by(16)
+        .filter_map(find_unicode_block)
+        .collect();
+    blocks.dedup();
+    blocks
+});
+static NAME_START: LazyLock<String> =
+    LazyLock::new(|| ranges(|c| c == ':' || names::is_name_start(c)));
+static NAME_CHAR: LazyLock<String> =
+    LazyLock::new(|| ranges(|c| c == ':' || names::is_name_char(c)));
+
+/// The rewritten pattern, and for each group the one that encloses it.
+pub(super) fn translate(
+    pattern: &str,
+    flags: &str,
+    final_newline: bool,
+) -> Result<(String, Vec<usize>)> {
+    if let Some(flag) = flags.chars().find(|flag| !"smixq".contains(*flag)) {
+        return Err(err!(
+            FORX0001,
+            "\"{flag}\" is not a flag of regular expressions"
+        ));
+    }
+    let out = String::from(if flags.contains('i') { "(?i)" } else { "" });
+    let mut translator = Translator {
+        pattern,
+        rest: pattern,
+        flags,
+        in_class: false,
+        out,
+        parents: vec![0],
+    };
+    if flags.contains('q') {
+        pattern.chars().for_each(|c| translator.literal(c));
+    } else {
+        translator.expression(final_newline)?;
+    }
+    Ok((translator.out, translator.parents))
+}
+
+struct Translator<'a> {
+    pattern: &'a str,
+    rest: &'a str,
+    flags: &'a str,
+    in_class: bool,
+    out: String,
+    parents: Vec<usize>,
+}
+
+enum Escape {
+    Char(char),
+    /// In brackets.
+    Class(String),
+}
+
+impl Translator<'_> {
+    fn invalid(&self, reason: &str) -> Error {
+        err!(
+            FORX0002,
+            "the pattern \"{}\" is invalid: {reason}",
+            self.pattern
+        )
+    }
+
+    fn peek(&mut self) -> Option<char> {
+        if !self.in_class && self.flags.contains('x') {
+            self.rest = self.rest.trim_start_matches(names::is_space);
+        }
+        self.rest.chars().next()
+    }
+
+    fn next(&mut self) -> Option<char> {
+        self.peek()
+            .inspect(|c| self.rest = &self.rest[c.len_utf8()..])
+    }
+
+    fn eat(&mut self, wanted: char) -> bool {
+        self.peek() == Some(wanted) && self.next().is_some()
+    }
+
+    fn literal(&mut self, c: char) {
+        if c.is_ascii_alphanumeric() {
+            self.out.push(c);
+        } else {
+            let _ = write!(self.out, r"\x{{{:X}}}", c as u32);
+        }
+    }
+
+    fn expression(&mut self, final_newline: bool) -> Result<()> {
+        // The number of each open group, if it captures, and where it starts in the output.
+        let mut open: Vec<(Option<usize>, usize)> = Vec::new();
+        let multiline = self.flags.contains('m');
+        while let Some(c) = self.next() {
+            let mut start = self.out.len();
+            match c {
+                '(' if self.eat('?') => {
+                    if !self.eat(':') {
+                        return Err(self.invalid("\"(?\" must be followed by \":\""));
+                    }
+                    open.push((None, start));
+                    self.out.push_str("(?:");
+                    continue;
+                }
+                '(' => {
+                    self.parents
+                        .push(open.iter().rev().find_map(|(group, _)| *group).unwrap_or(0));
+                    open.push((Some(self.parents.len() - 1), start));
+                    self.out.push('(');
+                    continue;
+                }
+                '|' => {
+                    self.out.push('|');
+                    continue;
+                }
+                ')' => {
+                    start = open
+                        .pop()
+                        .ok_or_else(|| self.invalid("a \")\" closes nothing"))?
+                        .1;
+                    self.out.push(')');
+                }
+                '^' if final_newline => self.out.push_str(r"(?:\A|(?m:^)(?!\z))"),
+                '$' if final_newline => self.out.push_str(r"(?=\n)"),
+                '^' => self.out.push_str(if multiline { "(?m:^)" } else { r"\A" }),
+                '$' => self.out.push_str(if multiline { "(?m:$)" } else { r"\z" }),
+                '.' => self.out.push_str(if self.flags.contains('s') {
+                    "(?s:.)"
+                } else {
+                    r"[^\n\r]"
+                }),
+                '[' => self.class()?,
+                '\\' if matches!(self.peek(), Some('1'..='9')) => self.back_reference(&open)?,
+                '\\' => match self.escape()? {
+                    Escape::Char(c) => self.literal(c),
+                    Escape::Class(class) => self.out.push_str(&format!("(?-i:{class})")),
+                },
+                '?' | '*' | '+' | '{' | '}' | ']' => {
+                    return Err(
+                        self.invalid(&format!("\"{c}\" is out of place; escape it with \\"))
+                    );
+                }
+                _ => self.literal(c),
+            }
+            self.quantifier(start)?;
+        }
+        if open.is_empty() {
+            Ok(())
+        } else {
+            Err(self.invalid("a \"(\" is not closed"))
+        }
+    }
+
+    fn number(&mut self) -> Option<u64> {
+        let mut number = None;
+        while let Some(digit) = self.peek().and_then(|c| c.to_digit(10)) {
+            self.next();
+            number = Some(
+                number
+                    .unwrap_or(0_u64)
+                    .saturating_mul(10)
+                    .saturating_add(digit.into()),
+            );
+        }
+        number
+    }
+
+    /// Reads any quantifier of the atom that starts at `start` in the output.
+    fn quantifier(&mut self, start: usize) -> Result<()> {
+        let (least, most) = if self.eat('?') {
+            (0, Some(1))
+        } else if self.eat('*') {
+            (0, None)
+        } else if self.eat('+') {
+            (1, None)
+        } else if self.eat('{') {
+            let least = self.number();
+            let most = if self.eat(',') { self.number() } else { least };
+            match least {
+                Some(least) if self.eat('}') && most.is_none_or(|most| least <= most) => {
+                    (least, most)
+                }
+                _ => return Err(self.invalid("a quantifier in braces is malformed")),
+            }
+        } else {
+            return Ok(());
+        };
+        // The engine refuses to repeat an anchor or an empty group, but not an alternative.
+        let atom = &self.out[start..];
+        if [r"\A", r"\z", "(?m:", "(?=", "(?:)"]
+            .iter()
+            .any(|anchor| atom.starts_with(anchor))
+        {
+            self.out.insert_str(start, "(?:");
+            let _ = write!(self.out, "|{NOTHING})");
+        }
+        let most = most.map(|most| most.to_string()).unwrap_or_default();
+        let reluctant = if self.eat('?') { "?" } else { "" };
+        let _ = write!(self.out, "{{{least},{most}}}{reluctant}");
+        Ok(())
+    }
+
+    fn back_reference(&mut self, open: &[(Option<usize>, usize)]) -> Result<()> {
+        let mut group = 0;
+        while let Some(digit) = self.peek().and_then(|c| c.to_digit(10))
+            && (group == 0 || group * 10 + (digit as usize) < self.parents.len())
+        {
+            self.next();
+            group = group * 10 + digit as usize;
+        }
+        if group >= self.parents.len() || open.iter().any(|(number, _)| *number == Some(group)) {
+            return Err(self.invalid("a back-reference must come after its group"));
+        }
+        // A group that took no part in the match counts as empty.
+        let _ = write!(self.out, r"(?:(?({group})\k<{group}>|))");
+        Ok(())
+    }
+
+    /// Reads what follows a backslash.
+    fn escape(&mut self) -> Result<Escape> {
+        let c = self
+            .next()
+            .ok_or_else(|| self.invalid("it ends with a backslash"))?;
+        let members = match c {
+            'n' => return Ok(Escape::Char('\n')),
+            'r' => return Ok(Escape::Char('\r')),
+            't' => return Ok(Escape::Char('\t')),
+            _ if r"\|.?*+(){}-[]^$".contains(c) => return Ok(Escape::Char(c)),
+            's' | 'S' => r"\x{20}\t\n\r".to_owned(),
+            'd' | 'D' => r"\p{Nd}".to_owned(),
+            'w' | 'W' => r"\p{L}\p{M}\p{N}\p{S}".to_owned(),
+            'i' | 'I' => NAME_START.clone(),
+            'c' | 'C' => NAME_CHAR.clone(),
+            'p' | 'P' => self.property()?,
+            _ => return Err(self.invalid(&format!("\\{c} is not an escape"))),
+        };
+        Ok(Escape::Class(format!(
+            "[{}{members}]",
+            if c.is_uppercase() { "^" } else { "" }
+        )))
+    }
+
+    fn property(&mut self) -> Result<String> {
+        let mut name = String::new();
+        if self.eat('{') {
+            while let Some(c) = self.next() {
+                if c != '}' {
+                    name.push(c);
+                } else if CATEGORIES.split(' ').any(|category| category == name) {
+                    return Ok(format!(r"\p{{{name}}}"));
+                } else if let Some(members) = name.strip_prefix("Is").and_then(block) {
+                    return Ok(members);
+                } else {
+                    break;
+                }
+            }
+        }
+        Err(self.invalid(&format!(
+            "\"{name}\" is not a Unicode category or block in braces"
+        )))
+    }
+
+    /// Reads what follows a `[`. Each subtraction opens one more class, and all close together.
+    fn class(&mut self) -> Result<()> {
+        self.in_class = true;
+        let mut depth = 0;
+        loop {
+            depth += 1;
+            let negated = self.eat('^');
+            self.out.push_str(if negated { "[[^" } else { "[[" });
+            self.class_members()?;
+            self.out.push(']');
+            let Some(rest) = self.rest.strip_prefix("-[") else {
+                break;
+            };
+            self.rest = rest;
+            self.out.push_str("--");
+        }
+        for _ in 0..depth {
+            if !self.eat(']') {
+                return Err(self.invalid("a \"[\" is not closed"));
+            }
+            self.out.push(']');
+        }
+        self.in_class = false;
+        Ok(())
+    }
+
+    fn class_members(&mut self) -> Result<()> {
+        let ends = |rest: &str| rest.starts_with(']') || rest.starts_with("-[");
+        loop {
+            let is_hyphen = self.rest.starts_with('-');
+            match self.class_member()? {
+                Escape::Class(class) => self.out.push_str(&class),
+                Escape::Char(first) => {
+                    self.literal(first);
+                    if !ends(self.rest)
+                        && self.rest.strip_prefix('-').is_some_and(|rest| !ends(rest))
+                    {
+                        self.next();
+                        let has_hyphen = is_hyphen || self.rest.starts_with('-');
+                        self.out.push('-');
+                        match self.class_member()? {
+                            Escape::Char(last) if first <= last && !has_hyphen => {
+                                self.literal(last)
+                            }
+                            _ => return Err(self.invalid("a range of characters is malformed")),
+                        }
+                    }
+                }
+            }
+            if ends(self.rest) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn class_member(&mut self) -> Result<Escape> {
+        match self.next() {
+            Some('\\') => self.escape(),
+            None | Some('[' | ']') => Err(self.invalid("a character class is malformed")),
+            Some(c) => Ok(Escape::Char(c)),
+        }
+    }
+}
+
+/// The members of a Unicode block, by its name without spaces.
+fn block(name: &str) -> Option<String> {
+    // XML Schema keeps the names that these blocks had in Unicode 3.1.
+    let name = match name {
+        "Greek" => "GreekandCoptic",
+        "CombiningMarksforSymbols" => "CombiningDiacriticalMarksforSymbols",
+        "PrivateUse" => return Some(r"\x{E000}-\x{F8FF}\x{F0000}-\x{10FFFD}".to_owned()),
+        "HighSurrogates" | "HighPrivateUseSurrogates" | "LowSurrogates" => {
+            return Some(NOTHING.to_owned());
+        }
+        name => name,
+    };
+    let block = BLOCKS
+        .iter()
+        .find(|block| block.name().replace(' ', "") == name)?;
+    Some(format!(
+        r"\x{{{:X}}}-\x{{{:X}}}",
+        block.start(),
+        block.end()
+    ))
+}
+
+/// The characters that pass a test, as the members of a class.
+fn ranges(test: fn(char) -> bool) -> String {
+    let (mut members, mut start, mut previous) = (String::new(), None, 0);
+    for c in '\0'..=char::MAX {
+        if test(c) {
+            start.get_or_insert(c as u32);
+        } else if let Some(start) = start.take() {
+            let _ = write!(members, r"\x{{{start:X}}}-\x{{{previous:X}}}");
+        }
+        previous = c as u32;
+    }
+    members
+}
