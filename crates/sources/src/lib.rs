@@ -1,6 +1,10 @@
 //! The registry of sources. A new source is a crate in this folder and a line in [`DRIVERS`].
 
+mod stored_as;
+
 use vdb_model::{Config, Driver, Error, Result, Session, SqlState};
+
+pub use stored_as::STORED_AS;
 
 /// Every kind of source.
 #[rustfmt::skip]
@@ -10,6 +14,10 @@ pub static DRIVERS: &[&dyn Driver] = &[
     // XML.
 
     // Other files.
+    &vdb_source_dbf::DRIVER,
+    &vdb_source_access::DRIVER,
+    &vdb_source_excel::DRIVER,
+    &vdb_source_csv::DRIVER,
 
     // The web.
     &vdb_source_http::Http,
@@ -28,5 +36,5 @@ pub fn driver(scheme: &str) -> Result<&'static dyn Driver> {
 
 /// Opens a session with the source that `config` names.
 pub fn connect(config: &Config) -> Result<Box<dyn Session>> {
-    driver(config.location.scheme())?.connect(config)
+    stored_as::Repairing::connect(driver(config.location.scheme())?, config)
 }

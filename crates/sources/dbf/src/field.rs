@@ -1,0 +1,261 @@
+//! Fields, and the values that their bytes spell.
+
+use vdb_model::{Error, Result, SqlState, Type, Value, days_from_civil};
+use vdb_recode::Charset;
+use vdb_source_files::undecodable;
+
+use crate::DELETED_COLUMN;
+
+const JULIAN_DAY_OF_1970: i64 = 2_440_588;
+const MILLIS_PER_DAY: i64 = 86_400_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Character,
+    Varchar,
+    Bytes,
+    Memo,
+    BinaryMemo,
+    /// Digits, with no decimals.
+    Whole,
+    Decimal,
+    Date,
+    Logical,
+    Integer,
+    Currency,
+    Double,
+    DateTime,
+    DeletionMark,
+}
+
+impl Kind {
+    pub fn of(letter: u8, width: usize, decimals: u8, visual_foxpro: bool) -> Option<Kind> {
+        Some(match (letter, width) {
+            (b'C', _) => Kind::Character,
+            (b'V', 1..) if visual_foxpro => Kind::Varchar,
+            (b'Q', 1..) => Kind::Bytes,
+            (b'N', ..=18) if decimals == 0 => Kind::Whole,
+            (b'N' | b'F', _) => Kind::Decimal,
+            (b'D', 8) => Kind::Date,
+            (b'L', 1) => Kind::Logical,
+            (b'I', 4) => Kind::Integer,
+            (b'Y', 8) => Kind::Currency,
+            (b'B', 8) => Kind::Double,
+            (b'T', 8) => Kind::DateTime,
+            (b'M', 4 | 10) => Kind::Memo,
+            (b'B' | b'G' | b'P' | b'W', 4 | 10) => Kind::BinaryMemo,
+            _ => return None,
+        })
+    }
+}
+
+/// One bit of a record.
+#[derive(Clone, Copy)]
+pub(crate) struct Bit {
+    pub byte: usize,
+    pub mask: u8,
+}
+
+#[derive(Clone)]
+pub(crate) struct Field {
+    pub name: String,
+    pub kind: Kind,
+    pub offset: usize,
+    pub width: usize,
+    /// Set if the value is shorter than the field, whose last byte then gives its length.
+    pub short: Option<Bit>,
+    pub null: Option<Bit>,
+    pub charset: Option<Charset>,
+}
+
+impl Field {
+    pub fn deletion_mark() -> Field {
+        Field {
+            name: DELETED_COLUMN.to_owned(),
+            kind: Kind::DeletionMark,
+            offset: 0,
+            width: 1,
+            short: None,
+            null: None,
+            charset: None,
+        }
+    }
+
+    /// A text field that is declared `bytea` gives its bytes as they are.
+    pub fn read_as(mut self, declared: &Type) -> Field {
+        self.kind = match (self.kind, declared) {
+            (Kind::Character | Kind::Varchar, Type::Bytes) => Kind::Bytes,
+            (Kind::Memo, Type::Bytes) => Kind::BinaryMemo,
+            (Kind::Whole, Type::Numeric(_)) => Kind::Decimal,
+            (kind, _) => kind,
+        };
+        self
+    }
+
+    pub fn is_memo(&self) -> bool {
+        matches!(self.kind, Kind::Memo | Kind::BinaryMemo)
+    }
+
+    /// Programs write more digits than a field declares, so numerics have no fixed scale.
+    pub fn ty(&self) -> Type {
+        match self.kind {
+            Kind::Character | Kind::Varchar | Kind::Memo => Type::Text,
+            Kind::Bytes | Kind::BinaryMemo => Type::Bytes,
+            Kind::Whole if self.width > 9 => Type::Int8,
+            Kind::Whole | Kind::Integer => Type::Int4,
+            Kind::Decimal | Kind::Currency => Type::Numeric(None),
+            Kind::Date => Type::Date,
+            Kind::Logical | Kind::DeletionMark => Type::Bool,
+            Kind::Double => Type::Float8,
+            Kind::DateTime => Type::Timestamp,
+        }
+    }
+
+    /// The field's part of a record, or `None` if it is flagged NULL.
+    #[inline]
+    pub fn bytes<'a>(&self, record: &'a [u8]) -> Option<&'a [u8]> {
+        let is_set = |bit: Option<Bit>| bit.is_some_and(|bit| record[bit.byte] & bit.mask != 0);
+        let bytes = &record[self.offset..self.offset + self.width];
+        if is_set(self.short) {
+            let (&len, body) = bytes.split_last()?;
+            return (!is_set(self.null)).then(|| &body[..body.len().min(len.into())]);
+        }
+        (!is_set(self.null)).then_some(bytes)
+    }
+
+    #[inline]
+    pub fn value<'a>(&self, bytes: &'a [u8], scratch: &'a mut Vec<u8>) -> Result<Value<'a>> {
+        let value = match self.kind {
+            Kind::Character => {
+                return decode(trim_text(bytes), self.charset, scratch).map(Value::text);
+            }
+            Kind::Varchar | Kind::Memo => {
+                return decode(
+                    bytes.strip_suffix(&[0]).unwrap_or(bytes),
+                    self.charset,
+                    scratch,
+                )
+                .map(Value::text);
+            }
+            Kind::Bytes | Kind::BinaryMemo => Some(Value::Bytes(bytes.into())),
+            Kind::Whole => number(bytes).and_then(|number| match number {
+                Value::Decimal(digits, 0) => Some(Value::Int(digits)),
+                Value::Decimal(digits, scale) => Some(10_i64.pow(scale.into()))
+                    .filter(|unit| digits % unit == 0)
+                    .map(|unit| Value::Int(digits / unit)),
+                other => Some(other),
+            }),
+            Kind::Decimal => number(bytes),
+            Kind::Date => date(bytes),
+            Kind::Logical => match bytes[0] {
+                b'T' | b't' | b'Y' | b'y' | b'1' => Some(Value::Bool(true)),
+                b'F' | b'f' | b'N' | b'n' | b'0' => Some(Value::Bool(false)),
+                b'?' | b' ' | 0 => Some(Value::Null),
+                _ => None,
+            },
+            Kind::Integer => bytes
+                .try_into()
+                .ok()
+                .map(|bytes| Value::Int(i32::from_le_bytes(bytes).into())),
+            Kind::Currency => bytes
+                .try_into()
+                .ok()
+                .map(|bytes| Value::Decimal(i64::from_le_bytes(bytes), 4)),
+            Kind::Double => bytes
+                .try_into()
+                .ok()
+                .map(|bytes| Value::Float(f64::from_le_bytes(bytes))),
+            Kind::DateTime => date_time(bytes),
+            Kind::DeletionMark => Some(Value::Bool(bytes == b"*")),
+        };
+        value.ok_or_else(|| self.invalid(bytes))
+    }
+
+    #[cold]
+    fn invalid(&self, bytes: &[u8]) -> Error {
+        let message = format!(
+            "\"{}\" is not a valid {}",
+            bytes.trim_ascii().escape_ascii(),
+            self.ty()
+        );
+        Error::new(SqlState::INVALID_TEXT, message).with_hint(match self.kind {
+            Kind::Whole => "Correct the record, or declare the column numeric if it holds fractions.",
+            _ => "Correct the record with the program that made the file, or leave the column out of the query.",
+        })
+    }
+}
+
+/// Text without its padding. Programs written in C end it with a NUL and leave rubbish behind.
+#[inline]
+pub(crate) fn trim_text(mut bytes: &[u8]) -> &[u8] {
+    while let Some(shorter) = bytes.strip_suffix(b"        ") {
+        bytes = shorter;
+    }
+    if let Some(end) = memchr::memchr(0, bytes) {
+        bytes = &bytes[..end];
+    }
+    &bytes[..bytes
+        .iter()
+        .rposition(|&byte| byte != b' ')
+        .map_or(0, |last| last + 1)]
+}
+
+#[inline]
+pub(crate) fn decode<'a>(
+    bytes: &'a [u8],
+    charset: Option<Charset>,
+    scratch: &'a mut Vec<u8>,
+) -> Result<&'a str> {
+    match charset {
+        // Visual order pads on the left.
+        Some(charset) if charset.visual => charset.decode_in(bytes.trim_ascii_start(), scratch),
+        Some(charset) => charset.decode_in(bytes, scratch),
+        None => std::str::from_utf8(bytes)
+            .ok()
+            .filter(|text| text.is_ascii()),
+    }
+    .ok_or_else(|| undecodable(bytes, charset))
+}
+
+#[inline]
+fn number(bytes: &[u8]) -> Option<Value<'static>> {
+    Value::parse_decimal(bytes.trim_ascii_start()).or_else(|| {
+        let text = std::str::from_utf8(trim_text(bytes))
+            .ok()?
+            .trim()
+            .replace(',', ".");
+        // Asterisks mark a number that did not fit, and GIS programs write them for NULL.
+        if text.bytes().all(|byte| matches!(byte, b'*' | b'.')) {
+            return Some(Value::Null);
+        }
+        Value::parse_decimal(text.as_bytes())
+            .or_else(|| text.parse::<f64>().is_ok().then(|| Value::text(text)))
+    })
+}
+
+#[inline]
+fn date(bytes: &[u8]) -> Option<Value<'static>> {
+    let digits = |range: std::ops::Range<usize>| {
+        bytes[range].iter().try_fold(0, |number, &byte| match byte {
+            b'0'..=b'9' => Some(number * 10 + u32::from(byte - b'0')),
+            b' ' | 0 => Some(number * 10),
+            _ => None,
+        })
+    };
+    match (digits(0..4)?, digits(4..6)?, digits(6..8)?) {
+        (0, 0, 0) => Some(Value::Null),
+        (year, month, day) => days_from_civil(year as i32, month, day).map(Value::Date),
+    }
+}
+
+/// A Julian day, then milliseconds since midnight.
+fn date_time(bytes: &[u8]) -> Option<Value<'static>> {
+    let both = u64::from_le_bytes(bytes.try_into().ok()?);
+    let (day, millis) = (i64::from(both as u32), (both >> 32) as i64);
+    if day == 0 || bytes == b"        " {
+        return Some(Value::Null);
+    }
+    let days = day - JULIAN_DAY_OF_1970;
+    let in_range = days <= days_from_civil(9999, 12, 31)?.into() && millis <= MILLIS_PER_DAY;
+    in_range.then(|| Value::Timestamp((days * MILLIS_PER_DAY + millis) * 1000))
+}

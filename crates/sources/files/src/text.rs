@@ -1,0 +1,30 @@
+//! The `encoding` option of formats that hold text as plain bytes.
+
+use vdb_model::{Error, OptionKind, OptionSpec, Options, Result, Scope, SqlState};
+use vdb_recode::Charset;
+
+/// The option that names a [`Charset`].
+pub const ENCODING: OptionSpec = OptionSpec::new(
+    "encoding",
+    &[Scope::Server, Scope::Import, Scope::Table, Scope::Column],
+    OptionKind::Text,
+);
+
+/// The charset that these options name.
+pub fn charset(options: &Options) -> Result<Option<Charset>> {
+    options.get(ENCODING.name).map(str::parse).transpose()
+}
+
+/// The error for bytes that are not text in `charset`, or not ASCII where none is known.
+pub fn undecodable(bytes: &[u8], charset: Option<Charset>) -> Error {
+    let message = match charset {
+        Some(charset) => format!("text is not valid in encoding {charset}"),
+        None => "text is not ASCII, and the file does not name its encoding".to_owned(),
+    };
+    Error::new(SqlState::BAD_CHARACTER, message)
+        .with_detail(format!("The bytes are \"{}\".", bytes[..bytes.len().min(40)].escape_ascii()))
+        .with_hint(
+            "Set the option encoding on the server or the table, for example to cp720 or windows-1256. \
+             vdb_suggest_encoding(table, column) ranks the likely ones.",
+        )
+}

@@ -1,0 +1,225 @@
+//! Reading cells as a column's type.
+
+use vdb_model::{Column, Error, Options, Result, SqlState, Type, Value};
+
+use crate::dates::{DAY, Order, parse_moment};
+use crate::numbers::parse_number;
+use crate::{DATE_ORDER, DECIMAL_MARK, FIRST_YEAR, ambiguous};
+
+/// How numbers and dates are spelled, as far as options say.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Style {
+    pub mark: Option<char>,
+    pub order: Option<Order>,
+    pub first_year: Option<u32>,
+}
+
+impl Style {
+    pub fn of(options: &Options) -> Result<Style> {
+        Ok(Style {
+            mark: options.read(DECIMAL_MARK.name, "'.' or ','", |text| {
+                text.parse().ok().filter(|mark| matches!(mark, '.' | ','))
+            })?,
+            order: options.read(DATE_ORDER.name, "dmy or mdy", |text| match text {
+                "dmy" => Some(Order::DayFirst),
+                "mdy" => Some(Order::MonthFirst),
+                _ => None,
+            })?,
+            first_year: options.read(FIRST_YEAR.name, "a year, such as 1950", |text| {
+                text.parse().ok().filter(|year| (1000..9900).contains(year))
+            })?,
+        })
+    }
+}
+
+/// Whether a cell of a column that is not text stands for no value.
+pub(crate) fn is_placeholder(text: &str) -> bool {
+    const WORDS: [&str; 16] = [
+        "", "n/a", "na", "nan", "null", "none", "-", "–", "\\N", "#N/A", "#DIV/0!", "#VALUE!",
+        "#REF!", "#NAME?", "#NUM!", "#NULL!",
+    ];
+    WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+pub(crate) fn parse_bool(text: &str) -> Option<bool> {
+    [("true", true), ("false", false)]
+        .iter()
+        .find(|(word, _)| word.eq_ignore_ascii_case(text))
+        .map(|&(_, value)| value)
+}
+
+pub(crate) fn unknown_order(text: &str) -> Error {
+    ambiguous(
+        format!("\"{text}\" may have its day or its month first"),
+        "Set the option date_order to 'dmy' or 'mdy'.",
+    )
+}
+
+pub(crate) fn unknown_century(text: &str) -> Error {
+    ambiguous(
+        format!("\"{text}\" has a year of two digits"),
+        "Set the option first_year to the earliest year that it can mean, such as 1950, or infer_types to 'false' if it is no date.",
+    )
+}
+
+/// Reads the cells of one column.
+#[derive(Clone)]
+pub struct Reader {
+    name: String,
+    ty: Type,
+    style: Style,
+}
+
+impl Reader {
+    /// The column's options override the table's.
+    pub fn new(column: &Column, table: &Options) -> Result<Reader> {
+        let (own, table) = (Style::of(&column.options)?, Style::of(table)?);
+        let style = Style {
+            mark: own.mark.or(table.mark),
+            order: own.order.or(table.order),
+            first_year: own.first_year.or(table.first_year),
+        };
+        Ok(Reader {
+            name: column.name.clone(),
+            ty: column.ty.base().clone(),
+            style,
+        })
+    }
+
+    /// The value of a cell that holds text.
+    #[inline]
+    pub fn text<'a>(&self, text: &'a str) -> Result<Value<'a>> {
+        match self.ty {
+            _ if text.is_empty() => Ok(Value::Null),
+            Type::Text => Ok(Value::text(text)),
+            Type::Int2
+            | Type::Int4
+            | Type::Int8
+            | Type::Numeric(_)
+            | Type::Float4
+            | Type::Float8 => {
+                match parse_number(text, self.style.mark.unwrap_or('.'))
+                    .and_then(|number| self.fit(number))
+                {
+                    Some(number) => Ok(number),
+                    None => self.unusual(text),
+                }
+            }
+            Type::Date | Type::Time | Type::Timestamp | Type::TimestampTz => self.moment(text),
+            Type::Bool if is_placeholder(text) => Ok(Value::Null),
+            Type::Bool => Ok(parse_bool(text).map_or(Value::text(text), Value::Bool)),
+            _ => Ok(Value::text(text)),
+        }
+    }
+
+    /// The value of a spreadsheet's cell.
+    pub fn cell<'a>(&self, cell: &'a Value<'_>) -> Result<Value<'a>> {
+        match cell {
+            Value::Null => Ok(Value::Null),
+            Value::Text(text) => self.text(text),
+            typed => {
+                let text = || typed.to_text(&Type::Text).unwrap_or_default();
+                let own_syntax = || {
+                    Reader {
+                        style: Style::default(),
+                        ..self.clone()
+                    }
+                    .text(&text())
+                    .map(Value::into_owned)
+                };
+                self.fit(typed.clone().into_owned())
+                    .map_or_else(own_syntax, Ok)
+            }
+        }
+    }
+
+    /// The value as the column's type, if that keeps it.
+    #[inline]
+    fn fit(&self, value: Value<'static>) -> Option<Value<'static>> {
+        match (&self.ty, value) {
+            (Type::Int2 | Type::Int4 | Type::Int8, Value::Decimal(digits, 0)) => {
+                Some(Value::Int(digits))
+            }
+            (Type::Int2 | Type::Int4 | Type::Int8, Value::Decimal(digits, scale)) => 10_i64
+                .checked_pow(scale.into())
+                .filter(|unit| digits % unit == 0)
+                .map(|unit| Value::Int(digits / unit)),
+            (Type::Int8, Value::Text(text)) => text.parse().ok().map(Value::Int),
+            (Type::Numeric(_), number @ (Value::Decimal(..) | Value::Text(_))) => Some(number),
+            (Type::Float8, Value::Decimal(digits, scale)) if digits.unsigned_abs() < 1 << 53 => {
+                // Both are exact, so the quotient is rounded once.
+                Some(Value::Float(
+                    digits as f64 / 10_i64.checked_pow(scale.into())? as f64,
+                ))
+            }
+            (Type::Float4 | Type::Float8, number @ (Value::Decimal(..) | Value::Text(_))) => {
+                Some(Value::text(number.to_text(&self.ty)?.into_owned()))
+            }
+            (Type::Timestamp, Value::Date(days)) => Some(Value::Timestamp(i64::from(days) * DAY)),
+            (Type::Date, Value::Timestamp(micros)) if micros % DAY == 0 => {
+                Some(Value::Date((micros / DAY) as i32))
+            }
+            (Type::Interval, Value::Time(micros) | Value::Interval(micros)) => {
+                Some(Value::Interval(micros))
+            }
+            (Type::Date, value @ Value::Date(_))
+            | (Type::Time, value @ Value::Time(_))
+            | (Type::Timestamp, value @ Value::Timestamp(_))
+            | (Type::Bool, value @ Value::Bool(_)) => Some(value),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn moment<'a>(&self, text: &'a str) -> Result<Value<'a>> {
+        let read = |order| parse_moment(text, order, self.style.first_year.unwrap_or(2000));
+        let year_first = matches!(text.as_bytes(), [_, _, b'0'..=b'9', b'0'..=b'9', b'-', ..] if text.as_bytes()[1].is_ascii_digit());
+        let spelling = match self.style.order {
+            Some(order) => read(order),
+            None if year_first => read(Order::DayFirst),
+            None => match (read(Order::DayFirst), read(Order::MonthFirst)) {
+                (Some(a), Some(b)) if a != b => return Err(self.place(unknown_order(text))),
+                (a, b) => a.or(b),
+            },
+        };
+        let value = match spelling {
+            Some(spelling) if spelling.short_year && self.style.first_year.is_none() => {
+                return Err(self.place(unknown_century(text)));
+            }
+            Some(spelling) if spelling.zoned => {
+                Some(spelling.value).filter(|_| self.ty == Type::TimestampTz)
+            }
+            // PostgreSQL knows the session's time zone.
+            Some(spelling) if self.ty == Type::TimestampTz => spelling
+                .value
+                .to_text(&Type::Timestamp)
+                .map(|text| Value::text(text.into_owned())),
+            Some(spelling) => self.fit(spelling.value),
+            None => None,
+        };
+        value.map_or_else(|| self.unusual(text), Ok)
+    }
+
+    #[cold]
+    fn unusual<'a>(&self, text: &'a str) -> Result<Value<'a>> {
+        if text.trim().len() < text.len() {
+            return self.text(text.trim());
+        }
+        if is_placeholder(text) {
+            return Ok(Value::Null);
+        }
+        let shown: String = text.chars().take(60).collect();
+        let error = Error::new(
+            SqlState::INVALID_TEXT,
+            format!("\"{shown}\" is not a valid {}", self.ty),
+        );
+        Err(self.place(error.with_hint(
+            "If the file has changed, run vdb_sync. Otherwise correct the value, set the option decimal_mark or date_order, \
+             or change the column's type.",
+        )))
+    }
+
+    fn place(&self, error: Error) -> Error {
+        error.at(format_args!("column \"{}\"", self.name))
+    }
+}

@@ -1,0 +1,221 @@
+//! The `stored_as` option: text that a source holds garbled is repaired as it is read, and garbled
+//! again in writes and filters. It wraps the session of every source.
+
+mod pushdown;
+mod writer;
+
+use std::sync::Arc;
+
+use vdb_model::write::{Protocol, Writer};
+use vdb_model::{
+    Batch, Catalog, Column, Config, Document, DocumentData, Driver, Error, ImportRequest,
+    OptionKind, OptionSpec, Param, Pushdown, Query, Result, Scope, Session, Sink, SqlState,
+    Statement, Statistics, Table, Traffic, Value,
+};
+use vdb_recode::Repair;
+
+/// The option that every source has. The nearest setting wins, and `none` turns it off.
+pub const STORED_AS: OptionSpec = OptionSpec::new(
+    "stored_as",
+    &[Scope::Server, Scope::Table, Scope::Column],
+    OptionKind::Text,
+);
+const NONE: &str = "none";
+
+fn parse(spec: &str) -> Result<Option<Repair>> {
+    (!spec.eq_ignore_ascii_case(NONE))
+        .then(|| spec.parse())
+        .transpose()
+}
+
+/// The repair of a column of an inspected table.
+fn repair_of(column: &Column) -> Option<Repair> {
+    parse(column.options.get(STORED_AS.name)?).ok().flatten()
+}
+
+/// A repair, and the name of its column, for each column of a batch.
+struct Repairs<'a>(Vec<Option<(Repair, &'a str)>>);
+
+impl<'a> Repairs<'a> {
+    fn of(columns: impl Iterator<Item = Option<&'a Column>>) -> Repairs<'a> {
+        Repairs(
+            columns
+                .map(|column| Some((repair_of(column?)?, &*column?.name)))
+                .collect(),
+        )
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.iter().all(Option::is_none)
+    }
+
+    fn convert(&self, batch: &Batch, convert: fn(Repair, &str) -> Result<String>) -> Result<Batch> {
+        let mut converted = Batch::new(batch.width());
+        for row in 0..batch.len() {
+            for (value, repair) in batch.row(row).zip(&self.0) {
+                match (&value, repair) {
+                    (Value::Text(text), Some((repair, name))) if !repair.leaves_alone(text) => {
+                        converted.push_str(
+                            &convert(*repair, text)
+                                .map_err(|error| error.at(format_args!("column \"{name}\"")))?,
+                        );
+                    }
+                    _ => converted.push(&value),
+                }
+            }
+            converted.end_row();
+        }
+        Ok(converted)
+    }
+}
+
+pub(crate) struct Repairing {
+    inner: Box<dyn Session>,
+    driver: &'static dyn Driver,
+    server_setting: Option<String>,
+    /// Noted when the writer is asked for, since asking takes the session mutably.
+    protocol: Protocol,
+}
+
+impl Repairing {
+    pub fn connect(driver: &'static dyn Driver, config: &Config) -> Result<Box<dyn Session>> {
+        let server_setting = config.options.get(STORED_AS.name).map(str::to_owned);
+        server_setting.as_deref().map(parse).transpose()?;
+        Ok(Box::new(Repairing {
+            inner: driver.connect(config)?,
+            driver,
+            server_setting,
+            protocol: Protocol::OnePhase,
+        }))
+    }
+
+    fn read<T>(
+        &mut self,
+        query: &Query,
+        sink: &mut Sink<'_>,
+        run: impl FnOnce(&mut dyn Session, &mut Sink<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let repairs = Repairs::of(query.select.iter().map(pushdown::column_of));
+        if repairs.is_empty() {
+            return run(&mut *self.inner, sink);
+        }
+        run(&mut *self.inner, &mut |batch| {
+            *batch = repairs.convert(batch, Repair::apply)?;
+            sink(batch)
+        })
+    }
+
+    /// Writes on each text column the setting that governs it, so that expressions carry it.
+    fn resolve(&self, table: &mut Table) -> Result<()> {
+        let inherited = table
+            .options
+            .get(STORED_AS.name)
+            .or(self.server_setting.as_deref());
+        for column in &mut table.columns {
+            // A collection's own names and whole documents are not among the garbled values.
+            let is_structure = self.driver.has_documents()
+                && (column.name.starts_with('_') || table.name.starts_with('_'));
+            let own = column.options.0.remove(STORED_AS.name);
+            let Some(spec) = own
+                .as_deref()
+                .or(inherited.filter(|_| !is_structure))
+                .filter(|_| column.ty.base().is_text())
+            else {
+                continue;
+            };
+            // A source that decodes has taken ligatures apart, and they would come out backwards.
+            if parse(spec)?.is_some_and(|repair| repair.to_string() == "visual")
+                && self
+                    .driver
+                    .options()
+                    .iter()
+                    .any(|option| option.name == "encoding")
+            {
+                return Err(Error::new(
+                    SqlState::INVALID_PARAMETER,
+                    "this source takes visual order with its encoding, not in stored_as",
+                )
+                .with_hint("Set the option encoding to a value such as 'cp864 visual'."));
+            }
+            column.options.set(STORED_AS.name, spec);
+        }
+        Ok(())
+    }
+}
+
+// A method that was not handed on would quietly do nothing, for every source.
+#[deny(clippy::missing_trait_methods)]
+impl Session for Repairing {
+    fn catalog(&mut self, request: &ImportRequest<'_>) -> Result<Catalog> {
+        self.inner.catalog(request)
+    }
+
+    fn inspect(&mut self, table: &mut Table) -> Result<Statistics> {
+        let statistics = self.inner.inspect(table)?;
+        self.resolve(table)?;
+        Ok(statistics)
+    }
+
+    fn sample(&mut self, query: &Query, rows: usize, sink: &mut Sink<'_>) -> Result<bool> {
+        self.read(query, sink, |inner, sink| inner.sample(query, rows, sink))
+    }
+
+    fn pushdown(&self) -> Arc<dyn Pushdown> {
+        Arc::new(pushdown::Garbling(self.inner.pushdown()))
+    }
+
+    fn scan(&mut self, query: &Query, params: &[Param], sink: &mut Sink<'_>) -> Result<()> {
+        match pushdown::bind(query, params)? {
+            Some((stored, params)) => self.read(query, sink, |inner, sink| {
+                inner.scan(&stored, &params, sink)
+            }),
+            None => self.read(query, sink, |inner, sink| inner.scan(query, params, sink)),
+        }
+    }
+
+    fn fork(&mut self) -> Option<Box<dyn Session>> {
+        Some(Box::new(Repairing {
+            inner: self.inner.fork()?,
+            driver: self.driver,
+            server_setting: self.server_setting.clone(),
+            protocol: self.protocol.clone(),
+        }))
+    }
+
+    fn configure(&mut self, settings: &str) -> Result<()> {
+        self.inner.configure(settings)
+    }
+
+    fn begin_statement(&mut self, statement: &Statement) -> Result<()> {
+        self.inner.begin_statement(statement)
+    }
+
+    fn end_statement(&mut self) -> Result<()> {
+        self.inner.end_statement()
+    }
+
+    fn end_transaction(&mut self) -> Result<()> {
+        self.inner.end_transaction()
+    }
+
+    fn writer(&mut self) -> Option<&mut dyn Writer> {
+        self.protocol = self.inner.writer()?.protocol();
+        Some(self)
+    }
+
+    fn traffic(&self) -> Traffic {
+        self.inner.traffic()
+    }
+
+    fn documents(&mut self) -> Result<Vec<Document>> {
+        self.inner.documents()
+    }
+
+    fn document(&mut self, name: &str) -> Result<DocumentData> {
+        self.inner.document(name)
+    }
+
+    fn document_schema(&mut self) -> Result<String> {
+        self.inner.document_schema()
+    }
+}

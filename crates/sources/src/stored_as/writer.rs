@@ -1,0 +1,134 @@
+//! Writes to repaired columns.
+
+use std::sync::Arc;
+
+use vdb_model::write::{Change, ChangedFile, Marker, Outcome, Protocol, Seal, Writer};
+use vdb_model::{Batch, Branch, Error, Expr, Result, Table};
+use vdb_recode::Repair;
+
+use super::pushdown::{all_stored, is_affected};
+use super::{Repairing, Repairs, repair_of};
+
+impl Repairing {
+    fn target(&mut self) -> Result<&mut dyn Writer> {
+        self.inner
+            .writer()
+            .ok_or_else(|| Error::internal("the source cannot be written"))
+    }
+}
+
+fn whole_rows(table: &Table) -> Repairs<'_> {
+    Repairs::of(table.columns.iter().map(Some))
+}
+
+fn garble(table: &Table, columns: &[usize], batch: &Batch) -> Result<Batch> {
+    Repairs::of(columns.iter().map(|&at| table.columns.get(at))).convert(batch, Repair::undo)
+}
+
+macro_rules! hand_on {
+    ($(fn $name:ident($($argument:ident: $ty:ty),*) -> $result:ty;)*) => {
+        $(fn $name(&mut self, $($argument: $ty),*) -> Result<$result> {
+            self.target()?.$name($($argument),*)
+        })*
+    };
+}
+
+#[deny(clippy::missing_trait_methods)]
+impl Writer for Repairing {
+    fn protocol(&self) -> Protocol {
+        self.protocol.clone()
+    }
+
+    fn apply(&mut self, table: &Table, change: Change<'_>, returning: bool) -> Result<Outcome> {
+        let rows = whole_rows(table);
+        let target = self.target()?;
+        let mut outcome = match change {
+            _ if rows.is_empty() => return target.apply(table, change, returning),
+            Change::Insert {
+                columns,
+                new,
+                skip_conflicts,
+            } => target.apply(
+                table,
+                Change::Insert {
+                    columns,
+                    new: &garble(table, columns, new)?,
+                    skip_conflicts,
+                },
+                returning,
+            ),
+            Change::Update { columns, old, new } => {
+                let (old, new) = (
+                    &rows.convert(old, Repair::undo)?,
+                    &garble(table, columns, new)?,
+                );
+                target.apply(table, Change::Update { columns, old, new }, returning)
+            }
+            Change::Delete { old } => target.apply(
+                table,
+                Change::Delete {
+                    old: &rows.convert(old, Repair::undo)?,
+                },
+                returning,
+            ),
+        }?;
+        outcome.stored = outcome
+            .stored
+            .map(|stored| rows.convert(&stored, Repair::apply))
+            .transpose()?;
+        Ok(outcome)
+    }
+
+    fn apply_where(
+        &mut self,
+        table: &Arc<Table>,
+        set: Option<&[(usize, Expr)]>,
+        filter: &[Expr],
+    ) -> Result<Option<usize>> {
+        let sets_text = set.into_iter().flatten().any(|(column, expr)| {
+            repair_of(&table.columns[*column]).is_some() || is_affected(expr)
+        });
+        match all_stored(filter) {
+            Some(filter) if !sets_text => self.target()?.apply_where(table, set, &filter),
+            _ => Ok(None),
+        }
+    }
+
+    fn lookup(
+        &mut self,
+        table: &Table,
+        columns: &[usize],
+        values: &Batch,
+        lock: bool,
+    ) -> Result<Batch> {
+        let rows = whole_rows(table);
+        if rows.is_empty() {
+            return self.target()?.lookup(table, columns, values, lock);
+        }
+        rows.convert(
+            &self
+                .target()?
+                .lookup(table, columns, &garble(table, columns, values)?, lock)?,
+            Repair::apply,
+        )
+    }
+
+    hand_on! {
+        fn begin(branch: &Branch, marked: bool) -> ();
+        fn settle() -> ();
+        fn savepoint(id: u32) -> ();
+        fn release(id: u32) -> ();
+        fn rollback_to(id: u32) -> ();
+        fn start_prepare(seal: Option<&Seal>) -> ();
+        fn prepare(seal: Option<&Seal>) -> bool;
+        fn start_commit() -> ();
+        fn commit() -> ();
+        fn rollback() -> ();
+        fn changed_files() -> Vec<ChangedFile>;
+        fn prepared(prefix: &str) -> Vec<Branch>;
+        fn finish(branch: &Branch, commit: bool) -> bool;
+        fn markers(source: u128, from: i64) -> Vec<Marker>;
+        fn mark(markers: &[Marker]) -> ();
+        fn unmark(source: u128, through: i64) -> ();
+    }
+}
