@@ -1,0 +1,647 @@
+//! Works out which of the database's nodes each expression may give, and what is done with them.
+//!
+//! It errs only towards needing more: what goes into a map, an array or a function item may come
+//! out of any other, and counts as read in full.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use vdb_xdm::{Axis, Error, ItemType, NodeTest, Result};
+use vdb_xquery_lib::Builtin;
+
+use super::Scan;
+use super::resolve::{Direct, next_step};
+use super::schema::{Place, Schema, wanted_name};
+use crate::plan::{
+    Clause, Expr, Offset, Op, Part, Path, Predicate, Program, Slot, Step, Update, UpdateKind,
+};
+use crate::suggest;
+
+/// Functions that look at no node's content, and at most hand their arguments on.
+const BLIND: [&str; 14] = [
+    "name",
+    "local-name",
+    "node-name",
+    "namespace-uri",
+    "generate-id",
+    "tail",
+    "reverse",
+    "subsequence",
+    "remove",
+    "insert-before",
+    "unordered",
+    "zero-or-one",
+    "one-or-more",
+    "exactly-one",
+];
+/// Functions that look above a node, or that may give a function that does.
+const CLIMBING: [&str; 6] = [
+    "root",
+    "path",
+    "id",
+    "idref",
+    "element-with-id",
+    "function-lookup",
+];
+const IDENTIFYING: [&str; 3] = ["generate-id", "innermost", "outermost"];
+
+/// Which tree a node is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tree {
+    Shared,
+    Rows(usize),
+    Documents,
+    /// Not one of the database's.
+    Other,
+}
+
+pub type Nodes = BTreeSet<(Tree, Place)>;
+
+const OTHER: (Tree, Place) = (Tree::Other, Place::Root);
+
+pub struct Facts {
+    /// What must be in the trees, besides its ancestors.
+    pub needed: Nodes,
+    /// Whether reading directly, where the program does so, keeps its meaning.
+    pub sound: Direct,
+    /// The scans whose rows are compared by identity or put in document order.
+    pub identified: BTreeSet<usize>,
+    /// The steps that the schema shows to select nothing.
+    pub unknown_names: Vec<(String, Offset)>,
+}
+
+struct Analysis<'a> {
+    program: &'a Program,
+    schema: &'a Schema<'a>,
+    scans: &'a [Scan],
+    facts: Facts,
+    body: usize,
+    /// By body and slot.
+    variables: BTreeMap<(usize, Slot), Nodes>,
+    /// The variables that hold at most one item.
+    singletons: BTreeSet<(usize, Slot)>,
+    results: Vec<Nodes>,
+    /// What maps, arrays and function items hold, take and give.
+    heap: Nodes,
+    changed: bool,
+    failure: Option<Error>,
+}
+
+pub fn analyse(program: &Program, schema: &Schema<'_>, scans: &[Scan]) -> Result<Facts> {
+    let sound = Direct {
+        tables: true,
+        documents: true,
+    };
+    let mut analysis = Analysis {
+        program,
+        schema,
+        scans,
+        facts: Facts {
+            needed: Nodes::new(),
+            sound,
+            identified: BTreeSet::new(),
+            unknown_names: Vec::new(),
+        },
+        body: 0,
+        variables: BTreeMap::new(),
+        singletons: BTreeSet::new(),
+        results: vec![Nodes::new(); program.bodies.len()],
+        heap: Nodes::new(),
+        changed: true,
+        failure: None,
+    };
+    while std::mem::take(&mut analysis.changed) {
+        analysis.facts.unknown_names.clear();
+        for (index, body) in program.bodies.iter().enumerate() {
+            analysis.body = index;
+            let result = analysis.nodes(&body.expr);
+            analysis.changed |= grow(&mut analysis.results[index], &result);
+        }
+        analysis.read(&(&analysis.results[0] | &analysis.heap));
+        if let Some(error) = analysis.failure {
+            return Err(error);
+        }
+    }
+    Ok(analysis.facts)
+}
+
+fn grow(set: &mut Nodes, more: &Nodes) -> bool {
+    let before = set.len();
+    set.extend(more);
+    set.len() > before
+}
+
+impl Analysis<'_> {
+    fn checked<T: Default>(&mut self, result: Result<T>) -> T {
+        result.unwrap_or_else(|error| {
+            self.failure.get_or_insert(error);
+            T::default()
+        })
+    }
+
+    fn assign(&mut self, body: usize, slot: Slot, nodes: &Nodes) {
+        self.changed |= grow(self.variables.entry((body, slot)).or_default(), nodes);
+    }
+
+    fn assign_each(&mut self, slot: Slot, nodes: &Nodes) {
+        self.singletons.insert((self.body, slot));
+        self.assign(self.body, slot, nodes);
+    }
+
+    /// The nodes' whole content is needed.
+    fn read(&mut self, nodes: &Nodes) {
+        for &(tree, place) in nodes
+            .iter()
+            .filter(|(tree, _)| matches!(tree, Tree::Shared | Tree::Rows(_)))
+        {
+            let below = self.checked(self.schema.along(place, Axis::Descendant, &NodeTest::Any));
+            self.facts
+                .needed
+                .extend(below.into_iter().map(|place| (tree, place)));
+        }
+    }
+
+    /// The nodes are told apart, or put in document order.
+    fn identify(&mut self, nodes: &Nodes) {
+        let is_shared = nodes.iter().any(|(tree, _)| *tree == Tree::Shared);
+        let mut readers = BTreeMap::new();
+        for (tree, _) in nodes {
+            match *tree {
+                Tree::Rows(scan) => {
+                    let table = self.scans[scan].select.tables[0].table;
+                    self.facts.sound.tables &=
+                        !is_shared && *readers.entry(table).or_insert(scan) == scan;
+                    self.facts.identified.insert(scan);
+                }
+                Tree::Documents => self.facts.sound.documents &= !is_shared,
+                _ => {}
+            }
+        }
+    }
+
+    /// Something is reached from `tree` that lies outside it, unless it is the shared tree.
+    fn leave(&mut self, tree: Tree) {
+        self.facts.sound.tables &= !matches!(tree, Tree::Rows(_));
+        self.facts.sound.documents &= tree != Tree::Documents;
+    }
+
+    fn climb(&mut self, nodes: &Nodes) -> Nodes {
+        nodes.iter().for_each(|(tree, _)| self.leave(*tree));
+        let roots = nodes.iter().map(|&(tree, _)| {
+            if tree == Tree::Shared {
+                (tree, Place::Root)
+            } else {
+                OTHER
+            }
+        });
+        roots.collect()
+    }
+
+    fn store(&mut self, nodes: &Nodes) -> Nodes {
+        self.changed |= grow(&mut self.heap, nodes);
+        &self.heap | &Nodes::from([OTHER])
+    }
+
+    fn children(&mut self, expr: &Expr) -> Nodes {
+        let mut all = Nodes::new();
+        expr.children(|child| all.append(&mut self.nodes(child)));
+        all
+    }
+
+    /// Reads an operand for its values.
+    fn atomize(&mut self, expr: &Expr) {
+        let nodes = self.nodes(expr);
+        self.read(&nodes);
+    }
+
+    fn nodes(&mut self, expr: &Expr) -> Nodes {
+        crate::stack::with_room(|| self.operator(expr))
+    }
+
+    fn operator(&mut self, expr: &Expr) -> Nodes {
+        match &expr.op {
+            Op::Database => Nodes::from([(Tree::Shared, Place::Root)]),
+            Op::Rows(scan) if self.scans[*scan].aggregated => Nodes::from([OTHER]),
+            Op::Rows(scan) => Nodes::from([(
+                Tree::Rows(*scan),
+                Place::Row(self.scans[*scan].select.tables[0].table),
+            )]),
+            Op::Documents { collection, .. } => {
+                Nodes::from([(Tree::Documents, Place::File(*collection, 0))])
+            }
+            Op::Local(slot) => self
+                .variables
+                .get(&(self.body, *slot))
+                .cloned()
+                .unwrap_or_default(),
+            Op::Global(index) => {
+                let global = &self.program.globals[*index];
+                let computed = global
+                    .body
+                    .into_iter()
+                    .flat_map(|body| self.results[body].iter().copied());
+                computed.chain(global.external.then_some(OTHER)).collect()
+            }
+            Op::Sequence(_) | Op::Slice { .. } | Op::Cached(..) | Op::Check { .. } => {
+                self.children(expr)
+            }
+            Op::Pick(kept, other)
+            | Op::Restrict {
+                rows: kept,
+                value: other,
+                ..
+            } => {
+                self.nodes(other);
+                self.nodes(kept)
+            }
+            Op::And(_)
+            | Op::Or(_)
+            | Op::Not(_)
+            | Op::Exists(_)
+            | Op::Count(_)
+            | Op::InstanceOf(..) => {
+                self.children(expr);
+                Nodes::new()
+            }
+            Op::If(parts) => {
+                self.nodes(&parts[0]);
+                &self.nodes(&parts[1]) | &self.nodes(&parts[2])
+            }
+            Op::Switch {
+                operand,
+                cases,
+                default,
+                ..
+            } => {
+                cases
+                    .iter()
+                    .flat_map(|(values, _)| values)
+                    .chain([&**operand])
+                    .for_each(|value| self.atomize(value));
+                cases
+                    .iter()
+                    .map(|(_, result)| result)
+                    .chain([&**default])
+                    .flat_map(|result| self.nodes(result))
+                    .collect()
+            }
+            Op::Typeswitch {
+                operand,
+                slot,
+                cases,
+            } => {
+                let operand = self.nodes(operand);
+                self.assign(self.body, *slot, &operand);
+                cases
+                    .iter()
+                    .flat_map(|(_, result)| self.nodes(result))
+                    .collect()
+            }
+            Op::Try { .. } => {
+                let caught = self.store(&Nodes::new());
+                expr.parts(&mut |part| {
+                    if let Part::Bind(slot) = part {
+                        self.assign(self.body, slot, &caught);
+                    }
+                });
+                self.children(expr)
+            }
+            Op::Set(..) | Op::CompareNodes(..) => {
+                let nodes = self.children(expr);
+                self.identify(&nodes);
+                if expr.is_boolean() {
+                    Nodes::new()
+                } else {
+                    nodes
+                }
+            }
+            Op::Root(_) => {
+                let nodes = self.children(expr);
+                self.climb(&nodes)
+            }
+            Op::Path(path) => self.path(path),
+            Op::Filter(input, predicate) => {
+                let nodes = self.nodes(input);
+                self.predicate(predicate, &nodes);
+                nodes
+            }
+            Op::Map {
+                input,
+                focus,
+                body,
+                is_path,
+            } => {
+                let items = self.nodes(input);
+                self.assign_each(focus.item, &items);
+                let nodes = self.nodes(body);
+                if *is_path && !self.is_in_order(input) {
+                    self.identify(&nodes);
+                }
+                nodes
+            }
+            Op::Flwor(clauses, result) => {
+                clauses.iter().for_each(|clause| self.clause(clause));
+                self.nodes(result)
+            }
+            Op::Copy {
+                bindings,
+                modify,
+                result,
+                ..
+            } => {
+                for (slot, source) in bindings {
+                    self.atomize(source);
+                    self.assign_each(*slot, &Nodes::from([OTHER]));
+                }
+                self.nodes(modify);
+                self.nodes(result)
+            }
+            Op::Update(update) => self.update(update),
+            _ => self.call(expr),
+        }
+    }
+
+    fn call(&mut self, expr: &Expr) -> Nodes {
+        match &expr.op {
+            Op::Call(index, arguments) => {
+                let callee = self.program.functions[*index].body;
+                for (slot, argument) in arguments.iter().enumerate() {
+                    let nodes = self.nodes(argument);
+                    if matches!(
+                        self.program.functions[*index].signature.parameters[slot].item,
+                        ItemType::Atomic(_)
+                    ) {
+                        self.read(&nodes);
+                    }
+                    self.assign(callee, slot, &nodes);
+                }
+                let result = self.results[callee].clone();
+                if matches!(
+                    self.program.functions[*index].signature.result.item,
+                    ItemType::Atomic(_)
+                ) {
+                    self.read(&result);
+                }
+                result
+            }
+            Op::Closure(index, captures) => {
+                let function = &self.program.functions[*index];
+                for (&slot, capture) in function.captured.iter().zip(captures) {
+                    let nodes = self.nodes(capture);
+                    self.assign(function.body, slot, &nodes);
+                }
+                self.expose(*index);
+                Nodes::new()
+            }
+            Op::Builtin { function, .. } => {
+                let arguments = self.children(expr);
+                self.builtin(function, arguments)
+            }
+            Op::BuiltinReference { function, .. } => {
+                let focus = self.children(expr);
+                let arguments = self.store(&focus);
+                let result = self.builtin(function, arguments);
+                self.store(&result);
+                Nodes::new()
+            }
+            Op::DynamicCall(..)
+            | Op::Partial(..)
+            | Op::Lookup(..)
+            | Op::MapConstructor(_)
+            | Op::SquareArray(_)
+            | Op::CurlyArray(_) => {
+                let operands = self.children(expr);
+                self.store(&operands)
+            }
+            op => {
+                let operands = self.children(expr);
+                self.read(&operands);
+                matches!(op, Op::Construct(_))
+                    .then_some(OTHER)
+                    .into_iter()
+                    .collect()
+            }
+        }
+    }
+
+    /// A function becomes an item, which anything may call.
+    fn expose(&mut self, index: usize) {
+        let function = &self.program.functions[index];
+        let arguments = self.store(&self.results[function.body].clone());
+        (0..function.signature.parameters.len())
+            .for_each(|slot| self.assign(function.body, slot, &arguments));
+    }
+
+    fn builtin(&mut self, function: &Builtin, mut nodes: Nodes) -> Nodes {
+        let name = if *function.name.prefix() == "fn" {
+            function.name.local().as_str()
+        } else {
+            ""
+        };
+        let signature = &function.signature;
+        let is_container = |item: &ItemType| {
+            matches!(
+                item,
+                ItemType::Function(_) | ItemType::Map(..) | ItemType::Array(_)
+            )
+        };
+        if signature
+            .parameters
+            .iter()
+            .chain([&signature.result])
+            .any(|ty| is_container(&ty.item))
+            || matches!(name, "" | "error")
+        {
+            nodes = self.store(&nodes);
+        }
+        if name == "function-lookup" {
+            (0..self.program.functions.len()).for_each(|index| self.expose(index));
+        }
+        if IDENTIFYING.contains(&name) || name == "function-lookup" {
+            self.identify(&nodes);
+        }
+        if CLIMBING.contains(&name) {
+            nodes = self.climb(&nodes);
+            if !matches!(name, "root") {
+                // These look at, or give, any part of the tree.
+                self.read(&nodes);
+                nodes.extend(
+                    self.facts
+                        .needed
+                        .iter()
+                        .filter(|(tree, _)| *tree == Tree::Shared),
+                );
+                nodes = self.store(&nodes);
+            }
+        } else if !BLIND.contains(&name) {
+            self.read(&nodes);
+            nodes.insert(OTHER);
+        }
+        if matches!(signature.result.item, ItemType::Atomic(_)) {
+            Nodes::new()
+        } else {
+            nodes
+        }
+    }
+
+    fn clause(&mut self, clause: &Clause) {
+        match clause {
+            Clause::For(each) => {
+                let nodes = self.nodes(&each.input);
+                self.assign_each(each.slot, &nodes);
+            }
+            Clause::Let(slot, value) => {
+                let nodes = self.nodes(value);
+                self.assign(self.body, *slot, &nodes);
+            }
+            Clause::Window(window) => {
+                let nodes = self.nodes(&window.input);
+                clause
+                    .slots()
+                    .into_iter()
+                    .for_each(|slot| self.assign(self.body, slot, &nodes));
+                window
+                    .end
+                    .iter()
+                    .chain([&window.start])
+                    .for_each(|condition| drop(self.nodes(&condition.when)));
+            }
+            Clause::Where(test) => drop(self.nodes(test)),
+            Clause::GroupBy { keys, collected } => {
+                keys.iter().for_each(|(_, key, _)| self.atomize(key));
+                for (slot, value) in collected {
+                    let nodes = self.nodes(value);
+                    self.assign(self.body, *slot, &nodes);
+                }
+            }
+            Clause::OrderBy(keys) => keys.iter().for_each(|key| self.atomize(&key.value)),
+            Clause::Count(_) => {}
+        }
+    }
+
+    /// A changed row is found by its key. One whose columns may come or go is compared in full.
+    fn update(&mut self, update: &Update) -> Nodes {
+        self.atomize(&update.operand);
+        let targets = self.nodes(&update.target);
+        if update.kind == UpdateKind::Put {
+            self.read(&targets);
+        }
+        for (tree, place) in targets {
+            if let Place::Row(table) | Place::Column(table, _) | Place::Text(table, _) = place {
+                self.facts.needed.extend(
+                    self.schema.catalog.tables[table]
+                        .key
+                        .iter()
+                        .map(|&key| (tree, Place::Column(table, key))),
+                );
+                let sets_one_column =
+                    update.kind == UpdateKind::ReplaceValue && place != Place::Row(table);
+                if !sets_one_column && update.kind != UpdateKind::Delete {
+                    self.read(&Nodes::from([(tree, Place::Row(table))]));
+                }
+            }
+        }
+        Nodes::new()
+    }
+
+    fn predicate(&mut self, predicate: &Predicate, nodes: &Nodes) {
+        self.assign_each(predicate.focus.item, nodes);
+        self.nodes(&predicate.test);
+    }
+
+    /// Whether the items are in document order and without repeats, however their rows are selected.
+    fn is_in_order(&self, expr: &Expr) -> bool {
+        match &expr.op {
+            Op::Local(slot) => self.singletons.contains(&(self.body, *slot)),
+            Op::Rows(_)
+            | Op::Documents { .. }
+            | Op::Database
+            | Op::Path(_)
+            | Op::Slice { take: 1, .. } => true,
+            Op::Filter(input, _) | Op::Slice { input, .. } | Op::Pick(input, _) => {
+                self.is_in_order(input)
+            }
+            _ => false,
+        }
+    }
+
+    fn path(&mut self, path: &Path) -> Nodes {
+        let mut nodes = self.nodes(&path.start);
+        if !self.is_in_order(&path.start) {
+            self.identify(&nodes);
+        }
+        let mut steps = &path.steps[..];
+        while let Some((step, axis, rest)) = next_step(steps) {
+            (nodes, steps) = (self.step(&nodes, axis, step), rest);
+            step.predicates
+                .iter()
+                .for_each(|predicate| self.predicate(predicate, &nodes));
+        }
+        nodes
+    }
+
+    fn step(&mut self, from: &Nodes, axis: Axis, step: &Step) -> Nodes {
+        let (mut reached, mut passed) = (Nodes::new(), BTreeSet::new());
+        for &(tree, place) in from {
+            let is_sideways = matches!(axis, Axis::FollowingSibling | Axis::PrecedingSibling)
+                && matches!(place, Place::Row(_));
+            if is_sideways || matches!(axis, Axis::Following | Axis::Preceding) {
+                self.leave(tree);
+            }
+            if tree == Tree::Other {
+                reached.insert(OTHER);
+                continue;
+            }
+            // The name of a file that is read directly is not known here.
+            let admits = |schema: &Schema<'_>, place| match (tree, place) {
+                (Tree::Documents, Place::File(collection, _)) => {
+                    (0..schema.files(collection).map_or(0, <[_]>::len))
+                        .any(|file| schema.admits(Place::File(collection, file), &step.test))
+                }
+                _ => schema.admits(place, &step.test),
+            };
+            for next in self.checked(self.schema.along(place, axis, &step.test)) {
+                if !admits(self.schema, next) {
+                    passed.insert(next);
+                    continue;
+                }
+                let is_inside = matches!(
+                    next,
+                    Place::Row(_) | Place::Column(..) | Place::Text(..) | Place::Within(..)
+                );
+                if !is_inside && !(axis == Axis::DescendantOrSelf && next == place) {
+                    self.leave(tree);
+                }
+                reached.insert((tree, next));
+            }
+        }
+        if reached.is_empty() && !from.is_empty() {
+            self.report_unknown(step, &passed);
+        }
+        self.facts.needed.extend(&reached);
+        reached
+    }
+
+    fn report_unknown(&mut self, step: &Step, passed: &BTreeSet<Place>) {
+        let message = match (wanted_name(&step.test), step.axis) {
+            (Some(name), _) => {
+                let known = passed.iter().filter_map(|&place| self.schema.name(place));
+                format!(
+                    "the common schema has no element \"{name}\" there{}",
+                    suggest::nearest(name, known)
+                )
+            }
+            (None, Axis::Attribute) => {
+                "rows have no attributes; a column is a child element".into()
+            }
+            _ => return,
+        };
+        if self
+            .facts
+            .unknown_names
+            .iter()
+            .all(|(_, at)| *at != step.at)
+        {
+            self.facts.unknown_names.push((message, step.at));
+        }
+    }
+}
