@@ -1,0 +1,5 @@
+//! Tests of the data model.
+
+mod atomics;
+mod containers;
+mod trees;
