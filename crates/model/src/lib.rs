@@ -22,8 +22,8 @@ pub use schema::{
     Table,
 };
 pub use source::{
-    Access, Branch, Capabilities, Config, Document, DocumentData, Driver, ImportRequest, Isolation,
-    Pushdown, Session, Statement, Traffic,
+    Access, Branch, Capabilities, ChildTest, Config, Document, DocumentData, Driver, ImportRequest,
+    Isolation, Pushdown, Session, Statement, Traffic,
 };
 pub use types::Type;
 pub use value::{Value, days_from_civil};

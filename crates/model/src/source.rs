@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::query::Collation;
+use crate::query::{Collation, Comparison};
 use crate::write::Writer;
 use crate::{
     Catalog, Error, Expr, Location, OptionSpec, Options, Param, Query, Result, Sink, Statistics,
-    Support, Table, filter,
+    Support, Table, Value, filter,
 };
 
 /// A kind of source.
@@ -202,6 +202,26 @@ pub enum DocumentData {
     Bytes(Vec<u8>),
 }
 
+/// A predicate such as `measurement[heart_rate > 120]`, for [`Session::excerpt`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct ChildTest {
+    pub element: String,
+    pub child: String,
+    pub op: Comparison,
+    /// A float, or text that is compared by code point.
+    pub value: Value<'static>,
+}
+
+impl ChildTest {
+    /// False only if an element whose child has this value, or which has none, surely fails.
+    pub fn may_pass(&self, child: &Value<'_>) -> bool {
+        !child.is_null()
+            && child
+                .compare(&self.value)
+                .is_none_or(|order| self.op.holds(order))
+    }
+}
+
 /// A connection to a source, kept across transactions. One call runs at a time.
 pub trait Session: Send {
     /// Lists tables, with their constraints.
@@ -276,6 +296,12 @@ pub trait Session: Send {
     /// One of [`documents`](Self::documents).
     fn document(&mut self, name: &str) -> Result<DocumentData> {
         Err(Error::internal(format!("no document \"{name}\"")))
+    }
+
+    /// A document less any of the elements that fail a test, from a source that makes its XML on
+    /// demand and so saves that work. `None` sends the caller to [`document`](Self::document).
+    fn excerpt(&mut self, _name: &str, _tests: &[ChildTest]) -> Result<Option<DocumentData>> {
+        Ok(None)
     }
 
     /// The structure of the documents: the XML Schema particles (prefix `xs`) of an element that

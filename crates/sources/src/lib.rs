@@ -18,6 +18,7 @@ pub static DRIVERS: &[&dyn Driver] = &[
     &vdb_source_access::DRIVER,
     &vdb_source_excel::DRIVER,
     &vdb_source_csv::DRIVER,
+    &vdb_source_sensor::Sensor,
 
     // The web.
     &vdb_source_http::Http,

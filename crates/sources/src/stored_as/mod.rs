@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use vdb_model::write::{Protocol, Writer};
 use vdb_model::{
-    Batch, Catalog, Column, Config, Document, DocumentData, Driver, Error, ImportRequest,
-    OptionKind, OptionSpec, Param, Pushdown, Query, Result, Scope, Session, Sink, SqlState,
-    Statement, Statistics, Table, Traffic, Value,
+    Batch, Catalog, ChildTest, Column, Config, Document, DocumentData, Driver, Error,
+    ImportRequest, OptionKind, OptionSpec, Param, Pushdown, Query, Result, Scope, Session, Sink,
+    SqlState, Statement, Statistics, Table, Traffic, Value,
 };
 use vdb_recode::Repair;
 
@@ -213,6 +213,10 @@ impl Session for Repairing {
 
     fn document(&mut self, name: &str) -> Result<DocumentData> {
         self.inner.document(name)
+    }
+
+    fn excerpt(&mut self, name: &str, tests: &[ChildTest]) -> Result<Option<DocumentData>> {
+        self.inner.excerpt(name, tests)
     }
 
     fn document_schema(&mut self) -> Result<String> {
