@@ -315,3 +315,42 @@ impl Record for Row<'_> {
         values::value_of(&self.values[self.positions[column]])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Access keeps its navigation pane in tables with relationships of their own.
+    #[test]
+    fn keys_and_relationships_are_read() {
+        let path = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../../../shared/data/legacy/access/testUnicodeCompV2003.mdb"
+        );
+        let Ok(folder) = vdb_model::Config::new(&format!("access://{path}"), "".into())
+            .and_then(|config| Folder::new(&config))
+        else {
+            return eprintln!("skipped: ../shared/data/legacy is absent");
+        };
+        let file = folder.open("testUnicodeCompV2003.mdb").unwrap();
+        let mut database = Database::open(&file, &Options::default()).unwrap();
+        let relationships = jetdb::read_relationships(&mut database.reader).unwrap();
+        let table = database
+            .table("MSysNavPaneGroups")
+            .unwrap()
+            .describe(&relationships);
+        assert_eq!(table.primary_key.unwrap().columns, ["Id"]);
+        let [key] = &table.foreign_keys[..] else {
+            panic!("{relationships:?}")
+        };
+        assert_eq!(
+            (
+                &*key.columns[0],
+                &*key.parent_table,
+                &*key.parent_columns[0]
+            ),
+            ("GroupCategoryID", "MSysNavPaneGroupCategories", "Id")
+        );
+        assert_eq!(key.on_delete, Action::Cascade);
+    }
+}

@@ -105,11 +105,11 @@ fn stored(expr: &Expr) -> Option<Expr> {
             }
         }
         Expr::Aggregate {
-            function,
+            function: Aggregate::Count | Aggregate::Checksum,
             args,
             distinct,
             ..
-        } if matches!(function, Aggregate::Count | Aggregate::Checksum) => {
+        } => {
             let is_alike = |arg: &Expr| {
                 !is_affected(arg) || repair(arg).is_some_and(|own| !distinct || own.is_one_to_one())
             };

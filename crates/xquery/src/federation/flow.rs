@@ -34,7 +34,7 @@ const BLIND: [&str; 14] = [
     "exactly-one",
 ];
 /// Functions that look above a node, or that may give a function that does.
-const CLIMBING: [&str; 6] = [
+pub const CLIMBING: [&str; 6] = [
     "root",
     "path",
     "id",

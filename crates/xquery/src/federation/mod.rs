@@ -12,6 +12,7 @@
 //! `flow` finds out which nodes reach which expression, and so which way is open.
 
 mod aggregate;
+mod excerpt;
 mod flow;
 mod push;
 pub mod relational;
@@ -137,5 +138,6 @@ pub fn plan<'a>(
         return Err(error);
     }
     let needed = flow::analyse(&program, &schema, &scans)?.needed;
-    Ok((program, View::new(schema, scans, &needed)))
+    let view = View::new(schema, scans, &needed, excerpt::tests(&program));
+    Ok((program, view))
 }

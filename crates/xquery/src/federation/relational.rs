@@ -164,4 +164,21 @@ pub trait Database {
     fn element_names(&self, collection: usize) -> Result<Option<Vec<String>>>;
     /// A document node. Within one run of a query it is always the same one.
     fn document(&self, collection: usize, name: &str) -> Result<Node>;
+    /// The document less any of the elements that fail a test, if that is cheaper than all of it.
+    fn excerpt(
+        &self,
+        _collection: usize,
+        _name: &str,
+        _tests: &[ChildTest],
+    ) -> Result<Option<Node>> {
+        Ok(None)
+    }
+}
+
+/// A predicate such as `measurement[heart_rate > 120]`, with a number or a string.
+pub struct ChildTest {
+    pub element: String,
+    pub child: String,
+    pub operator: Comparison,
+    pub value: Atomic,
 }

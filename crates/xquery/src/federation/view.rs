@@ -2,7 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use vdb_xdm::{
@@ -11,7 +11,9 @@ use vdb_xdm::{
 
 use super::aggregate::output_name;
 use super::flow::{Nodes, Tree};
-use super::relational::{Alias, Catalog, DocumentOrigin, Field, RowSink, Scalar, Select, SortKey};
+use super::relational::{
+    Alias, Catalog, ChildTest, DocumentOrigin, Field, RowSink, Scalar, Select, SortKey,
+};
 use super::schema::{Place, Schema};
 use super::{Scan, translate};
 use crate::plan::Op;
@@ -51,6 +53,8 @@ pub struct View<'a> {
     /// What the shared tree holds.
     shared_places: BTreeSet<Place>,
     shared: OnceCell<Node>,
+    /// For collections that need not be read whole: the tests, and the documents once made.
+    excerpts: BTreeMap<usize, (Vec<ChildTest>, OnceCell<Sequence>)>,
 }
 
 /// Adds the columns that the query reads, and puts the rows in key order where nothing else orders them.
@@ -90,7 +94,12 @@ fn complete(
 }
 
 impl<'a> View<'a> {
-    pub(super) fn new(schema: Schema<'a>, mut scans: Vec<Scan>, needed: &Nodes) -> Self {
+    pub(super) fn new(
+        schema: Schema<'a>,
+        mut scans: Vec<Scan>,
+        needed: &Nodes,
+        tests: BTreeMap<usize, Vec<ChildTest>>,
+    ) -> Self {
         let is_needed = |Field { alias, column }| {
             [Place::Column, Place::Text]
                 .iter()
@@ -119,6 +128,10 @@ impl<'a> View<'a> {
             schema,
             shared_places,
             shared: OnceCell::new(),
+            excerpts: tests
+                .into_iter()
+                .map(|(collection, tests)| (collection, (tests, OnceCell::new())))
+                .collect(),
         }
     }
 
@@ -132,10 +145,7 @@ impl<'a> View<'a> {
                 }
                 Ok(self.rows[*scan].get().cloned().unwrap_or_default())
             }
-            Op::Documents { collection, names } => names
-                .iter()
-                .map(|name| self.schema.database.document(*collection, name))
-                .collect(),
+            Op::Documents { collection, names } => self.documents(*collection, names),
             _ => {
                 if self.shared.get().is_none() {
                     let mut builder = Builder::new();
@@ -146,6 +156,24 @@ impl<'a> View<'a> {
                 Ok(Sequence::optional(self.shared.get().cloned()))
             }
         }
+    }
+
+    fn documents(&self, collection: usize, names: &[String]) -> Result<Sequence> {
+        let database = self.schema.database;
+        let whole = |name: &String| database.document(collection, name);
+        let Some((tests, made)) = self.excerpts.get(&collection) else {
+            return names.iter().map(whole).collect();
+        };
+        if let Some(documents) = made.get() {
+            return Ok(documents.clone());
+        }
+        let part = |name: &String| {
+            database
+                .excerpt(collection, name, tests)?
+                .map_or_else(|| whole(name), Ok)
+        };
+        let documents = names.iter().map(part).collect::<Result<_>>()?;
+        Ok(made.get_or_init(|| documents).clone())
     }
 
     /// Adds a condition to a select that has not yet run, if the database can test it.
