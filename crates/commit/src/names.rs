@@ -1,0 +1,36 @@
+//! The names of branches, from which recovery learns whose they are.
+
+use vdb_model::Branch;
+
+/// What the branches of one source of one database start with. `owner` differs in a copy.
+pub fn prefix(owner: u64) -> String {
+    format!("vdb_{owner:016x}_")
+}
+
+/// The name of part `part` of a transaction.
+pub fn branch(owner: u64, txn: u128, part: u32) -> Branch {
+    Branch(format!("{}{txn:032x}_{part}", prefix(owner)))
+}
+
+/// The transaction that a branch belongs to, or `None` if vdb did not name it.
+pub fn transaction(branch: &Branch) -> Option<u128> {
+    u128::from_str_radix(branch.0.split('_').nth(2)?, 16).ok()
+}
+
+/// What a lock has room for of a transaction's id. A clash only makes recovery wait for a stranger.
+pub fn tag(txn: u128) -> u32 {
+    txn as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_name_fits_an_xid_and_reads_back() {
+        let name = branch(u64::MAX, u128::MAX, u32::MAX);
+        assert_eq!(name.0.len(), 64);
+        assert_eq!(transaction(&name), Some(u128::MAX));
+        assert_eq!(transaction(&Branch("other".into())), None);
+    }
+}

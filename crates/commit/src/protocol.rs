@@ -1,0 +1,72 @@
+//! The steps of a commit. PostgreSQL's own commit is the only decision, and comes between
+//! [`before_decision`] and [`after_decision`].
+
+/// One thing that a committer does. The number is a participant's position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// Takes a lock that tells recovery to leave the transaction alone. It lasts until the last
+    /// step is over, which is longer than PostgreSQL shows the transaction as running.
+    Announce(usize),
+    /// Takes the source's commit lock, for as long. A source that cannot prepare frees its row
+    /// locks when a connection is cut, so only this keeps a second writer from passing the next
+    /// step while the first is still to find that out.
+    Exclude(usize),
+    /// Fails with 40001 if the source may lack a decided transaction: the rows read were stale.
+    CheckSettled(usize),
+    /// Draws the serial. The row locks are held, so the order of serials is that of conflicts.
+    DrawSerial,
+    /// Sends the prepare without waiting, so that the sources work at once.
+    StartPrepare(usize),
+    /// Writes the marker and prepares. It also proves that the row locks were never lost.
+    Prepare(usize),
+    /// Writes the log entries, within the local transaction.
+    WriteLog,
+    /// Leaves the rest to recovery unless the synchronous standby has the decision: the wait for
+    /// it can be cancelled, and a failover would then undo what the sources had been told.
+    CheckStandby,
+    StartFinish(usize),
+    /// Commits at the source. If that fails, the source is noted as unsettled.
+    Finish(usize),
+}
+
+impl Step {
+    /// The name of the fault point that follows the step.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Announce(_) => "announce",
+            Self::Exclude(_) => "exclude",
+            Self::CheckSettled(_) => "check_settled",
+            Self::DrawSerial => "draw_serial",
+            Self::StartPrepare(_) => "start_prepare",
+            Self::Prepare(_) => "prepare",
+            Self::WriteLog => "write_log",
+            Self::CheckStandby => "check_standby",
+            Self::StartFinish(_) => "start_finish",
+            Self::Finish(_) => "finish",
+        }
+    }
+}
+
+/// The steps before the decision, for participants that can or cannot prepare. All committers list
+/// their participants in the same order. Any step may fail, and then all sources roll back.
+pub fn before_decision(two_phase: &[bool]) -> Vec<Step> {
+    let all = 0..two_phase.len();
+    let mut steps: Vec<_> = all.clone().map(Step::Announce).collect();
+    for at in all.clone().filter(|&at| !two_phase[at]) {
+        steps.extend([Step::Exclude(at), Step::CheckSettled(at)]);
+    }
+    steps.push(Step::DrawSerial);
+    steps.extend(all.clone().map(Step::StartPrepare));
+    // The log is written while the sources prepare.
+    steps.push(Step::WriteLog);
+    steps.extend(all.map(Step::Prepare));
+    steps
+}
+
+/// The steps after the decision. None may raise an error.
+pub fn after_decision(participants: usize) -> Vec<Step> {
+    let mut steps = vec![Step::CheckStandby];
+    steps.extend((0..participants).map(Step::StartFinish));
+    steps.extend((0..participants).map(Step::Finish));
+    steps
+}

@@ -1,0 +1,274 @@
+//! What recovery looks at, in which order, and what it concludes. It runs beside live commits.
+
+use std::collections::HashSet;
+
+use vdb_model::Branch;
+use vdb_model::write::Marker;
+
+use crate::names;
+
+/// One look at the world, which fills in a part of a [`Survey`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probe {
+    Horizon,
+    Prepared,
+    UnderWay,
+    StillPrepared,
+    Markers,
+    Log,
+    /// Waits until the synchronous standby has all that the log showed.
+    Standby,
+}
+
+/// The order of the probes, each of which is needed where it is.
+///
+/// A committer announces itself before it draws a serial or prepares. So one whose serial is within
+/// the horizon, or whose branch was listed, has ended unless it is then found under way, and what
+/// the source and the log say of it afterwards is final. It may have prepared since the first list,
+/// hence the second. A marker is committed after its entry, so one that the later look at the log
+/// does not explain is a stranger's.
+pub const PROBES: [Probe; 7] = [
+    Probe::Horizon,
+    Probe::Prepared,
+    Probe::UnderWay,
+    Probe::StillPrepared,
+    Probe::Markers,
+    Probe::Log,
+    Probe::Standby,
+];
+
+impl Probe {
+    /// The name of the fault point that follows the probe.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Horizon => "probe_horizon",
+            Self::Prepared => "probe_prepared",
+            Self::UnderWay => "probe_under_way",
+            Self::StillPrepared => "probe_still_prepared",
+            Self::Markers => "probe_markers",
+            Self::Log => "probe_log",
+            Self::Standby => "probe_standby",
+        }
+    }
+}
+
+/// A committed transaction's part at one source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Entry {
+    pub serial: i64,
+    pub txn: u128,
+    /// Whether it wrote a marker.
+    pub marked: bool,
+}
+
+/// What the probes saw of one source.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Survey {
+    pub two_phase: bool,
+    /// The last serial drawn.
+    pub horizon: i64,
+    pub prepared: Vec<Branch>,
+    /// The [tags](names::tag) of the commits under way.
+    pub under_way: Vec<u32>,
+    pub still_prepared: Vec<Branch>,
+    pub markers: Vec<Marker>,
+    /// The log above the source's [floor](Self::floor), in order.
+    pub entries: Vec<Entry>,
+    /// The highest serial that the log has ever held for the source.
+    pub last: i64,
+    /// The highest serial of a marked entry that the log has dropped.
+    pub pruned: i64,
+    /// The source once held every entry up to this one.
+    pub checkpoint: i64,
+    /// The serial that the source acknowledged most recently, if that is known.
+    pub witness: Option<i64>,
+}
+
+/// How a source stands to the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Condition {
+    /// It holds everything, or will once the decided work is finished, which needs nobody's word.
+    Sound,
+    /// It has lost transactions that it once held.
+    Behind,
+    /// It holds transactions that the log does not.
+    Ahead,
+    /// It lacks transactions that the log has dropped.
+    TooOld,
+}
+
+/// What to do about a source.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Diagnosis {
+    pub condition: Condition,
+    /// Prepared branches, each with whether to commit it.
+    pub branches: Vec<(Branch, bool)>,
+    /// Entries that the source neither holds nor has prepared, in order.
+    pub missing: Vec<Entry>,
+    /// Whether no commit was under way, so that every serial within the horizon was judged.
+    pub complete: bool,
+    /// Where the checkpoint and the floor may go once all of this is done.
+    pub checkpoint: Option<i64>,
+}
+
+impl Diagnosis {
+    /// Whether there is nothing to do or report.
+    pub fn is_clean(&self) -> bool {
+        self.condition == Condition::Sound && self.branches.is_empty() && self.missing.is_empty()
+    }
+}
+
+impl Survey {
+    /// The serial up to which the source claims to hold everything.
+    pub fn floor(&self) -> i64 {
+        let floors = self.markers.iter().filter(|m| m.txn == Marker::FLOOR);
+        floors.map(|marker| marker.serial).max().unwrap_or(0)
+    }
+
+    /// Whether the committer of this entry had ended when the survey looked.
+    pub fn has_ended(&self, serial: i64, txn: u128) -> bool {
+        serial <= self.horizon && !self.under_way.contains(&names::tag(txn))
+    }
+
+    fn ended(&self) -> impl DoubleEndedIterator<Item = Entry> {
+        let entries = self.entries.iter().copied();
+        entries.filter(|entry| self.has_ended(entry.serial, entry.txn))
+    }
+
+    pub fn diagnose(&self) -> Diagnosis {
+        let held: HashSet<_> = self.markers.iter().map(|m| (m.serial, m.txn)).collect();
+        let decided: HashSet<_> = self.entries.iter().map(|entry| entry.txn).collect();
+        let ended: HashSet<_> = self.ended().map(|entry| entry.txn).collect();
+        let (mut branches, mut prepared) = (Vec::new(), HashSet::new());
+        for branch in &self.still_prepared {
+            let Some(txn) = names::transaction(branch) else {
+                continue;
+            };
+            prepared.insert(txn);
+            let left = self.prepared.contains(branch) && !self.under_way.contains(&names::tag(txn));
+            if left || ended.contains(&txn) {
+                branches.push((branch.clone(), decided.contains(&txn)));
+            }
+        }
+        let mut missing: Vec<_> = (self.ended())
+            .filter(|entry| entry.marked && !prepared.contains(&entry.txn))
+            .filter(|entry| !held.contains(&(entry.serial, entry.txn)))
+            .collect();
+        let condition = self.condition(&missing);
+        if matches!(condition, Condition::Ahead | Condition::TooOld) {
+            // This log is not the source's history, so its silence about a branch proves nothing.
+            branches.retain(|&(_, commit)| commit);
+            missing.clear();
+        }
+        let complete = self.under_way.is_empty();
+        let checkpoint = self.ended().next_back().map(|entry| entry.serial);
+        Diagnosis {
+            condition,
+            branches,
+            missing,
+            complete,
+            checkpoint: checkpoint.filter(|_| complete),
+        }
+    }
+
+    fn condition(&self, missing: &[Entry]) -> Condition {
+        let floor = self.floor();
+        let logged: HashSet<_> = self.entries.iter().map(|e| (e.serial, e.txn)).collect();
+        let unexplained = |marker: &Marker| {
+            marker.serial > floor.max(self.pruned) && !logged.contains(&(marker.serial, marker.txn))
+        };
+        if floor > self.last || self.markers.iter().any(unexplained) {
+            return Condition::Ahead;
+        }
+        if floor < self.pruned && !self.markers.iter().any(|m| m.serial == self.pruned) {
+            return Condition::TooOld;
+        }
+        // A source that prepares keeps what is decided. One that does not can miss only the last
+        // transaction, since no other commits until it has that.
+        let last_txn = self.ended().next_back().map(|entry| entry.txn);
+        let once_held = |entry: &Entry| {
+            self.two_phase
+                || Some(entry.txn) != last_txn
+                || entry.serial <= self.checkpoint
+                || Some(entry.serial) == self.witness
+        };
+        if missing.iter().any(once_held) {
+            return Condition::Behind;
+        }
+        Condition::Sound
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A source with markers for `held` and a floor, under a log of `logged`. A txn is its serial.
+    fn survey(floor: i64, held: &[i64], logged: &[i64]) -> Survey {
+        let marker = |serial, txn| Marker {
+            source: 1,
+            serial,
+            txn,
+        };
+        let entry = |&serial: &i64| Entry {
+            serial,
+            txn: serial as u128,
+            marked: true,
+        };
+        let markers = held.iter().map(|&serial| marker(serial, serial as u128));
+        Survey {
+            horizon: 100,
+            markers: markers.chain([marker(floor, Marker::FLOOR)]).collect(),
+            entries: logged.iter().map(entry).collect(),
+            last: logged.last().copied().unwrap_or(0),
+            ..Survey::default()
+        }
+    }
+
+    #[test]
+    fn markers_are_a_set_and_not_a_high_water_mark() {
+        let found = survey(9, &[11], &[10, 11]).diagnose();
+        assert_eq!(found.condition, Condition::Behind);
+        assert_eq!(found.missing.len(), 1);
+        assert_eq!(found.missing[0].serial, 10);
+    }
+
+    #[test]
+    fn only_a_last_commit_never_acknowledged_counts_as_interrupted() {
+        let condition = |change: fn(&mut Survey)| {
+            let mut survey = survey(0, &[1], &[1, 2]);
+            change(&mut survey);
+            survey.diagnose().condition
+        };
+        assert_eq!(condition(|_| ()), Condition::Sound);
+        assert_eq!(condition(|s| s.witness = Some(2)), Condition::Behind);
+        assert_eq!(condition(|s| s.checkpoint = 2), Condition::Behind);
+        assert_eq!(condition(|s| s.two_phase = true), Condition::Behind);
+    }
+
+    #[test]
+    fn a_source_ahead_of_the_log_keeps_its_branches() {
+        let mut ahead = survey(0, &[1, 2], &[1]);
+        ahead.prepared = vec![names::branch(7, 3, 0)];
+        ahead.still_prepared = ahead.prepared.clone();
+        let found = ahead.diagnose();
+        assert_eq!(
+            (found.condition, found.branches),
+            (Condition::Ahead, vec![])
+        );
+        assert_eq!(survey(5, &[], &[]).diagnose().condition, Condition::Ahead);
+    }
+
+    #[test]
+    fn a_source_that_lacks_a_dropped_entry_is_too_old() {
+        let condition = |held: &[i64]| {
+            let survey = Survey {
+                pruned: 4,
+                ..survey(2, held, &[5])
+            };
+            survey.diagnose().condition
+        };
+        assert_eq!(condition(&[3]), Condition::TooOld);
+        assert_eq!(condition(&[3, 4, 5]), Condition::Sound);
+    }
+}
