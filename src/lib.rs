@@ -1,3 +1,10 @@
-//! The PostgreSQL extension.
+//! The PostgreSQL extension: the only crate that knows PostgreSQL.
 
-pgrx::pg_module_magic!();
+#![deny(unsafe_code)]
+
+mod api;
+mod fdw;
+mod link;
+#[allow(unsafe_code)]
+mod pg;
+mod txn;

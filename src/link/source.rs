@@ -1,0 +1,79 @@
+//! A server and a user's mapping, resolved to a driver and its configuration.
+
+use vdb_model::{Access, Config, Driver, Error, Result, SqlState};
+
+use crate::pg::{Oid, backend, catalog};
+
+/// A source as one user reaches it.
+#[derive(Clone)]
+pub struct Source {
+    pub server: Oid,
+    /// The server's name.
+    pub name: String,
+    /// A user to whom the mapping applies.
+    pub user: Oid,
+    /// Files and web sources need none.
+    pub mapping: Option<Oid>,
+    pub driver: &'static dyn Driver,
+    pub config: Config,
+}
+
+impl Source {
+    pub fn resolve(server: Oid, user: Oid) -> Result<Self> {
+        let (name, options) = catalog::server(server);
+        let url = options.get("url").ok_or_else(|| {
+            Error::new(
+                SqlState::INVALID_OPTION,
+                format!("server \"{name}\" has no url option"),
+            )
+        })?;
+        let mut config = Config::new(url, backend::cache_dir())?;
+        let driver = vdb_sources::driver(config.location.scheme())?;
+        let (mapping, credentials) = catalog::mapping(user, server).unzip();
+        // A file's reader has no account, so the privileges on its tables are all that counts.
+        if mapping.is_none() && driver.access() == Access::Network {
+            let message = format!("no user mapping for source \"{name}\"");
+            return Err(Error::new(SqlState::UNDEFINED_OBJECT, message)
+                .with_hint("Ask the source's owner for vdb_grant(), or use CREATE USER MAPPING."));
+        }
+        config.credentials = credentials.unwrap_or_default();
+        config.require_password = driver.access() == Access::Network
+            && config.credentials.flag("password_required")? != Some(false)
+            && !backend::is_superuser(user);
+        config.read_only = !driver.writable() || options.flag("read_only")? == Some(true);
+        config.connect_timeout = options
+            .seconds("connect_timeout")?
+            .unwrap_or(config.connect_timeout);
+        config.lock_timeout = options
+            .seconds("lock_timeout")?
+            .unwrap_or(config.lock_timeout);
+        config.options = options;
+        Ok(Self {
+            server,
+            name,
+            user,
+            mapping,
+            driver,
+            config,
+        })
+    }
+
+    /// Whether the two use the same account, and so share a session and its transaction.
+    pub fn same_account(&self, other: &Self) -> bool {
+        self.server == other.server
+            && (self.mapping == other.mapping || self.driver.access() == Access::Files)
+            && self.config.require_password == other.config.require_password
+    }
+
+    /// Whether a session opened for the one still serves the other.
+    pub fn same_settings(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.config.options == other.config.options
+            && self.config.credentials == other.config.credentials
+    }
+
+    /// Names the source in an error.
+    pub fn blame(&self, error: Error) -> Error {
+        error.at(format_args!("source \"{}\"", self.name))
+    }
+}

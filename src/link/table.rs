@@ -1,0 +1,181 @@
+//! What is known of foreign tables: their definitions, completed by their sources.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use vdb_model::{Batch, Column, Expr, Flow, Key, Options, Query, Result, Statistics, Table, Type};
+
+use super::Link;
+use crate::pg::Oid;
+use crate::pg::catalog::{self, ForeignTable};
+use crate::txn;
+
+/// How long a source's word on a table is trusted.
+const FRESH: Duration = Duration::from_secs(60);
+/// Enough to tell a filter that keeps 1% from one that keeps 10%.
+const SAMPLE_ROWS: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct Cache(RefCell<HashMap<Oid, Rc<Remote>>>);
+
+impl Cache {
+    pub(super) fn clear(&self) {
+        self.0.take();
+    }
+}
+
+/// A foreign table and what its source says of it. Columns are in the order of the attributes.
+pub struct Remote {
+    pub definition: ForeignTable,
+    pub table: Arc<Table>,
+    pub statistics: Statistics,
+    /// Whether each column is declared with the type that the source delivers. Only then does a
+    /// condition mean the same on both sides.
+    pub faithful: Vec<bool>,
+    columns: Vec<Arc<Column>>,
+    sample: OnceCell<Vec<Batch>>,
+    inspected: Instant,
+    generation: Cell<u64>,
+}
+
+/// A foreign table in the model's terms, from its definition alone.
+pub fn describe(definition: &ForeignTable) -> Result<Table> {
+    let own = |options: &Options, general: &[&str]| -> Options {
+        options
+            .0
+            .iter()
+            .filter(|(name, _)| !general.contains(&name.as_str()))
+            .collect()
+    };
+    let mut table = Table::new(
+        definition
+            .options
+            .get("table_name")
+            .unwrap_or(&definition.name),
+        Vec::new(),
+    );
+    table.schema = definition.options.get("schema_name").map(Into::into);
+    table.options = own(
+        &definition.options,
+        &["schema_name", "table_name", "imported"],
+    );
+    let mut key = Key::default();
+    for attribute in &definition.attributes {
+        let name = attribute
+            .options
+            .get("column_name")
+            .unwrap_or(&attribute.name);
+        if attribute.options.flag("key")? == Some(true) {
+            key.columns.push(name.into());
+        }
+        table.columns.push(Column {
+            not_null: attribute.not_null,
+            options: own(&attribute.options, &["column_name", "key"]),
+            ..Column::new(name, attribute.ty.model())
+        });
+    }
+    table.primary_key = (!key.columns.is_empty()).then_some(key);
+    Ok(table)
+}
+
+impl Link {
+    /// Asks the source about a foreign table, unless it has lately.
+    pub fn table(self: &Rc<Self>, oid: Oid) -> Result<Rc<Remote>> {
+        let generation = catalog::generation();
+        let cached = self.tables.0.borrow().get(&oid).cloned();
+        // Within a transaction the description stays, so that its scans and writes agree.
+        let cached =
+            cached.filter(|remote| remote.inspected.elapsed() < FRESH || self.enlisted.get());
+        if let Some(remote) = &cached
+            && (remote.generation.get() == generation
+                || remote.definition == catalog::foreign_table(oid))
+        {
+            remote.generation.set(generation);
+            return Ok(Rc::clone(remote));
+        }
+        let definition = catalog::foreign_table(oid);
+        let declared = describe(&definition)?;
+        let mut table = declared.clone();
+        txn::flush(self)?;
+        self.configure()?;
+        let statistics = self.call(|session| session.inspect(&mut table))?;
+        table.primary_key = table.primary_key.or(declared.primary_key);
+        let faithful = declared
+            .columns
+            .iter()
+            .zip(&table.columns)
+            .map(|(d, c)| holds_unchanged(&d.ty, &c.ty));
+        let remote = Rc::new(Remote {
+            definition,
+            faithful: faithful.collect(),
+            columns: table.columns.iter().cloned().map(Arc::new).collect(),
+            table: Arc::new(table),
+            statistics,
+            sample: OnceCell::new(),
+            inspected: Instant::now(),
+            generation: Cell::new(generation),
+        });
+        self.tables.0.borrow_mut().insert(oid, Rc::clone(&remote));
+        Ok(remote)
+    }
+}
+
+/// Whether a column declared as `local` takes any `delivered` value as it is.
+fn holds_unchanged(local: &Type, delivered: &Type) -> bool {
+    match (local, delivered.base()) {
+        (Type::Text, Type::Varchar(_)) | (Type::Numeric(None), Type::Numeric(_)) => true,
+        (Type::Varchar(local), Type::Varchar(delivered)) => local >= delivered,
+        (Type::Int8, Type::Int2 | Type::Int4) | (Type::Int4, Type::Int2) => true,
+        (local, delivered) => local == delivered,
+    }
+}
+
+impl Remote {
+    /// The position among the columns of an attribute number.
+    pub fn position(&self, number: i16) -> Option<usize> {
+        self.definition
+            .attributes
+            .binary_search_by_key(&number, |attribute| attribute.number)
+            .ok()
+    }
+
+    pub fn column(&self, alias: u32, index: usize) -> Expr {
+        Expr::Column {
+            alias,
+            index,
+            column: Arc::clone(&self.columns[index]),
+        }
+    }
+
+    /// Rows from all over the table, for estimates; none if the source cannot pick them cheaply.
+    pub fn sample(&self, link: &Rc<Link>) -> Result<&[Batch]> {
+        if let Some(sample) = self.sample.get() {
+            return Ok(sample);
+        }
+        let mut batches = Vec::new();
+        let query = Query::scan(&self.table, 0..self.columns.len());
+        txn::flush(link)?;
+        let sampled = link.call(|session| {
+            session.sample(&query, SAMPLE_ROWS, &mut |batch| {
+                batches.push(batch.take());
+                Ok(if batches.len() < 16 {
+                    Flow::Continue
+                } else {
+                    Flow::Stop
+                })
+            })
+        });
+        // A value that cannot be read is no reason to fail a query that may never read it.
+        match sampled {
+            Err(error)
+                if !error.state.0.starts_with(b"22") && !error.state.0.starts_with(b"42") =>
+            {
+                Err(error)
+            }
+            _ => Ok(self.sample.get_or_init(|| batches)),
+        }
+    }
+}

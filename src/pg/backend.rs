@@ -1,0 +1,103 @@
+//! The state of this backend: interrupts, waits, the transaction and the user.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use pgrx::pg_sys::{self, Oid};
+use vdb_model::Isolation;
+use vdb_model::interrupt::Interrupt;
+
+pub(super) fn init() {
+    // SAFETY: word-sized flags that signal handlers write, so any thread may read them.
+    Interrupt::new(|| unsafe {
+        let set = |flag: *const i32| flag.read_volatile() != 0;
+        (&raw const pg_sys::InterruptHoldoffCount).read_volatile() == 0
+            && (set(&raw const pg_sys::QueryCancelPending)
+                || set(&raw const pg_sys::ProcDiePending)
+                || set(&raw const pg_sys::ClientConnectionLost))
+    })
+    .install();
+}
+
+/// Raises the error of a pending cancel or time-out. A request to terminate exits without
+/// unwinding, so the caller must hold no borrow that the abort callbacks need.
+#[inline]
+pub fn process_interrupts() {
+    pgrx::check_for_interrupts!();
+}
+
+/// Runs `work`, which must not raise, with interrupts left pending.
+pub fn holding_interrupts<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: as HOLD_INTERRUPTS and RESUME_INTERRUPTS do.
+    unsafe { pg_sys::InterruptHoldoffCount += 1 };
+    let result = work();
+    unsafe { pg_sys::InterruptHoldoffCount -= 1 };
+    result
+}
+
+/// Shows the backend as waiting for an extension in `pg_stat_activity` while `work` runs.
+pub fn waiting<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the pointer is always valid, and an abort resets the word.
+    let before = unsafe { pg_sys::my_wait_event_info.replace(pg_sys::PG_WAIT_EXTENSION) };
+    let result = work();
+    unsafe { pg_sys::my_wait_event_info.write_volatile(before) };
+    result
+}
+
+/// 1 outside any savepoint.
+pub fn nest_level() -> i32 {
+    // SAFETY: reads the transaction's state.
+    unsafe { pg_sys::GetCurrentTransactionNestLevel() }
+}
+
+/// Grows with each savepoint of a transaction.
+pub fn subtransaction() -> u32 {
+    // SAFETY: reads the transaction's state.
+    unsafe { pg_sys::GetCurrentSubTransactionId() }
+}
+
+pub fn isolation() -> Isolation {
+    // SAFETY: reads a global.
+    match unsafe { pg_sys::XactIsoLevel } as u32 {
+        pg_sys::XACT_SERIALIZABLE => Isolation::Serializable,
+        pg_sys::XACT_REPEATABLE_READ => Isolation::RepeatableRead,
+        _ => Isolation::ReadCommitted,
+    }
+}
+
+/// Tells running statements apart. Those that share a snapshot, such as the queries of a stable
+/// function, count as one.
+pub fn statement_id() -> usize {
+    // SAFETY: the pointer is not followed.
+    unsafe {
+        match pg_sys::ActiveSnapshotSet() {
+            true => pg_sys::GetActiveSnapshot() as usize,
+            false => 0,
+        }
+    }
+}
+
+/// The user whose privileges apply.
+pub fn current_user() -> Oid {
+    // SAFETY: reads a global.
+    unsafe { pg_sys::GetUserId() }
+}
+
+pub fn is_superuser(role: Oid) -> bool {
+    // SAFETY: a catalog lookup.
+    unsafe { pg_sys::superuser_arg(role) }
+}
+
+/// The memory that a hash table may take, in bytes.
+pub fn hash_memory() -> usize {
+    // SAFETY: reads globals.
+    unsafe { (f64::from(pg_sys::work_mem) * pg_sys::hash_mem_multiplier * 1024.0) as usize }
+}
+
+/// The folder for caches and temporary files. Base backups leave out names with this prefix.
+pub fn cache_dir() -> PathBuf {
+    // SAFETY: the data directory is set before any library is loaded.
+    let data = unsafe { CStr::from_ptr(pg_sys::DataDir) };
+    PathBuf::from(OsStr::from_bytes(data.to_bytes())).join("pgsql_tmp_vdb")
+}

@@ -1,0 +1,262 @@
+//! SQL functions written in Rust: their arguments and results as the model's values.
+
+use pgrx::PgTupleDesc;
+use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid};
+use vdb_model::{Error, Result, SqlState, Value};
+
+use super::datum::{self, Builder, Reader, Scratch};
+use super::types::PgType;
+use super::{OrRaise, backend, text};
+
+/// Exports `fn name(call: &mut Call) -> Result<()>` as the C function `name`:
+/// `sql_function!(vdb_recode);` goes with `AS 'MODULE_PATHNAME', 'vdb_recode' LANGUAGE c`.
+macro_rules! sql_function {
+    ($name:ident) => {
+        #[allow(unsafe_code)]
+        const _: () = {
+            #[unsafe(export_name = concat!("pg_finfo_", stringify!($name)))]
+            extern "C" fn info() -> &'static pgrx::pg_sys::Pg_finfo_record {
+                &pgrx::pg_sys::Pg_finfo_record { api_version: 1 }
+            }
+            #[unsafe(export_name = stringify!($name))]
+            unsafe extern "C-unwind" fn entry(
+                info: pgrx::pg_sys::FunctionCallInfo,
+            ) -> pgrx::pg_sys::Datum {
+                // SAFETY: only PostgreSQL's function manager calls this.
+                unsafe { $crate::pg::call::enter(info, $name) }
+            }
+        };
+    };
+}
+pub(crate) use sql_function;
+
+/// A running call of a SQL function.
+pub struct Call {
+    pub(super) info: FunctionCallInfo,
+    /// The caller's context, in which the result must live.
+    memory: pg_sys::MemoryContext,
+    pub(super) result: Option<Datum>,
+    rows: Option<Rows>,
+}
+
+/// The result of a function that returns a set.
+struct Rows {
+    store: *mut pg_sys::Tuplestorestate,
+    descriptor: pg_sys::TupleDesc,
+    builders: Vec<Builder>,
+    scratch: Scratch,
+}
+
+/// # Safety
+/// `info` comes from the function manager, and nothing above this frame needs dropping.
+pub unsafe fn enter(info: FunctionCallInfo, function: fn(&mut Call) -> Result<()>) -> Datum {
+    unsafe {
+        pg_sys::panic::pgrx_extern_c_guard(|| {
+            let mut call = Call {
+                info,
+                memory: pg_sys::CurrentMemoryContext,
+                result: None,
+                rows: None,
+            };
+            if (*(*info).flinfo).fn_retset {
+                call.rows = Some(Rows::begin(info).or_raise());
+            }
+            function(&mut call).or_raise();
+            (*info).isnull = call.result.is_none();
+            call.result.unwrap_or(Datum::null())
+        })
+    }
+}
+
+impl Call {
+    /// The argument at `index`. JSON, XML and arrays come as text, a `regclass` as its OID.
+    pub fn arg(&self, index: usize) -> Value<'static> {
+        // SAFETY: the index is checked, and the type is the one that the call was made with.
+        unsafe {
+            let arg = (*self.info).args.as_slice((*self.info).nargs as usize)[index];
+            Reader::new(self.arg_type(index))
+                .read(arg.value, arg.isnull)
+                .into_owned()
+        }
+    }
+
+    fn arg_type(&self, index: usize) -> PgType {
+        // SAFETY: the declaration has as many arguments as the call.
+        unsafe {
+            let mut oid = pg_sys::get_fn_expr_argtype((*self.info).flinfo, index as i32);
+            if oid == Oid::INVALID {
+                let (mut types, mut count) = (std::ptr::null_mut(), 0);
+                pg_sys::get_func_signature((*(*self.info).flinfo).fn_oid, &mut types, &mut count);
+                oid = *types.add(index);
+            }
+            PgType::new(oid, -1)
+        }
+    }
+
+    /// An argument as text; `None` for NULL.
+    pub fn text(&self, index: usize) -> Option<String> {
+        match self.arg(index) {
+            Value::Text(text) => Some(text.into_owned()),
+            other => other.to_text(&self.arg_type(index).model()).map(Into::into),
+        }
+    }
+
+    /// An argument as text, or an error that calls it `name` if it is NULL.
+    pub fn required(&self, index: usize, name: &str) -> Result<String> {
+        self.text(index).ok_or_else(|| {
+            Error::new(
+                SqlState(*b"22004"),
+                format!("argument \"{name}\" must not be null"),
+            )
+        })
+    }
+
+    /// An `oid` or `regclass` argument.
+    pub fn oid(&self, index: usize) -> Option<Oid> {
+        self.arg(index)
+            .as_int()
+            .map(|oid| Oid::from_u32(oid as u32))
+    }
+
+    /// The elements of an array argument; `None` for NULL.
+    pub fn array(&self, index: usize) -> Option<Vec<Value<'static>>> {
+        // SAFETY: the argument is checked to be an array, which names its elements' type.
+        unsafe {
+            let arg = (*self.info).args.as_slice((*self.info).nargs as usize)[index];
+            assert_ne!(
+                pg_sys::get_base_element_type(self.arg_type(index).oid),
+                Oid::INVALID
+            );
+            (!arg.isnull).then(|| elements(arg.value))
+        }
+    }
+
+    /// Sets the result of a function that returns one value, which is otherwise NULL.
+    pub fn set(&mut self, value: &Value<'_>) {
+        // SAFETY: the datum is copied out of the builder into the caller's context.
+        unsafe {
+            let ty = PgType::new(pg_sys::get_func_rettype((*(*self.info).flinfo).fn_oid), -1);
+            let (mut length, mut by_value) = (0, false);
+            pg_sys::get_typlenbyval(ty.oid, &mut length, &mut by_value);
+            self.result = datum::in_context(self.memory, || match value {
+                // The input function would parse the document again, in several times its size.
+                Value::Text(xml) if ty.oid == pg_sys::XMLOID => {
+                    Builder::new(PgType::TEXT, ty.model()).value(&Value::text(&**xml))
+                }
+                _ => Builder::new(ty, ty.model()).value(value).map(|built| {
+                    match by_value || length != -1 {
+                        true => built,
+                        false => datum::varlena(datum::content(built)),
+                    }
+                }),
+            });
+        }
+    }
+
+    /// The names and types of the columns of a function that returns a set.
+    pub fn columns(&self) -> Vec<(String, PgType)> {
+        let rows = self.rows.as_ref().expect("the function returns a set");
+        // SAFETY: the descriptor lives as long as the query.
+        unsafe {
+            let column = |a: &pg_sys::FormData_pg_attribute| {
+                (
+                    text::from_c(a.attname.data.as_ptr()),
+                    PgType::new(a.atttypid, a.atttypmod),
+                )
+            };
+            PgTupleDesc::from_pg_unchecked(rows.descriptor)
+                .iter()
+                .map(column)
+                .collect()
+        }
+    }
+
+    /// Adds a row to the result of a function that returns a set. Rows spill to disk.
+    pub fn emit(&mut self, row: &[Value<'_>]) {
+        let rows = self.rows.as_mut().expect("the function returns a set");
+        assert_eq!(row.len(), rows.builders.len());
+        backend::process_interrupts();
+        rows.scratch.run(|| {
+            let built = rows
+                .builders
+                .iter_mut()
+                .zip(row)
+                .map(|(builder, value)| builder.value(value));
+            let (mut datums, mut nulls): (Vec<_>, Vec<_>) = built
+                .map(|d| (d.unwrap_or(Datum::null()), d.is_none()))
+                .unzip();
+            // SAFETY: there is a datum of the right type for each column, and the store copies them.
+            unsafe {
+                pg_sys::tuplestore_putvalues(
+                    rows.store,
+                    rows.descriptor,
+                    datums.as_mut_ptr(),
+                    nulls.as_mut_ptr(),
+                )
+            };
+        });
+        rows.scratch.reset();
+    }
+}
+
+impl Rows {
+    unsafe fn begin(info: FunctionCallInfo) -> Result<Self> {
+        unsafe {
+            let set = (*info).resultinfo.cast::<pg_sys::ReturnSetInfo>().as_mut();
+            let materialize = pg_sys::SetFunctionReturnMode::SFRM_Materialize;
+            let Some(set) = set.filter(|set| {
+                set.allowedModes & materialize as i32 != 0 && !set.expectedDesc.is_null()
+            }) else {
+                return Err(Error::unsupported(
+                    "set-valued function called in a context that cannot accept a set",
+                ));
+            };
+            let rewind = set.allowedModes
+                & pg_sys::SetFunctionReturnMode::SFRM_Materialize_Random as i32
+                != 0;
+            datum::in_context((*set.econtext).ecxt_per_query_memory, || {
+                set.returnMode = materialize;
+                set.setDesc = pg_sys::CreateTupleDescCopy(set.expectedDesc);
+                set.setResult = pg_sys::tuplestore_begin_heap(rewind, false, pg_sys::work_mem);
+            });
+            let builder = |ty: PgType| Builder::new(ty, ty.model());
+            Ok(Self {
+                store: set.setResult,
+                descriptor: set.setDesc,
+                builders: PgType::of_row(set.setDesc)
+                    .into_iter()
+                    .map(builder)
+                    .collect(),
+                scratch: Scratch::new(),
+            })
+        }
+    }
+}
+
+/// The elements of an array, in storage order.
+///
+/// # Safety
+/// `array` is an array.
+pub unsafe fn elements(array: Datum) -> Vec<Value<'static>> {
+    unsafe {
+        let array = pg_sys::pg_detoast_datum(array.cast_mut_ptr()).cast::<pg_sys::ArrayType>();
+        let element = (*array).elemtype;
+        let (mut length, mut by_value, mut align) = (0, false, 0);
+        pg_sys::get_typlenbyvalalign(element, &mut length, &mut by_value, &mut align);
+        let (mut datums, mut nulls, mut count) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
+        pg_sys::deconstruct_array(
+            array,
+            element,
+            length.into(),
+            by_value,
+            align,
+            &mut datums,
+            &mut nulls,
+            &mut count,
+        );
+        let reader = Reader::new(PgType::new(element, -1));
+        (0..count as usize)
+            .map(|at| reader.read(*datums.add(at), *nulls.add(at)).into_owned())
+            .collect()
+    }
+}

@@ -1,0 +1,156 @@
+//! Servers, user mappings and foreign tables, as PostgreSQL's catalogs hold them.
+
+use std::cell::Cell;
+
+use pgrx::pg_sys::{self, Datum, Oid, SysCacheIdentifier as Cache};
+use pgrx::{PgRelation, pg_guard};
+use vdb_model::Options;
+
+use super::types::PgType;
+use super::{list, text};
+
+thread_local! {
+    static GENERATION: Cell<u64> = const { Cell::new(0) };
+}
+
+pub(super) fn init() {
+    #[pg_guard]
+    unsafe extern "C-unwind" fn changed(_arg: Datum, _cache: i32, _hash: u32) {
+        GENERATION.set(GENERATION.get() + 1);
+    }
+    for cache in [
+        Cache::FOREIGNSERVEROID,
+        Cache::USERMAPPINGOID,
+        Cache::FOREIGNTABLEREL,
+        Cache::ATTNUM,
+        Cache::AUTHOID,
+        Cache::AUTHMEMROLEMEM,
+    ] {
+        // SAFETY: libraries are never unloaded.
+        unsafe { pg_sys::CacheRegisterSyscacheCallback(cache as i32, Some(changed), 0.into()) };
+    }
+}
+
+/// Changes whenever anything that this module reads may have.
+pub fn generation() -> u64 {
+    GENERATION.get()
+}
+
+/// # Safety
+/// `definitions` is a list of `DefElem`.
+pub unsafe fn options(definitions: *const pg_sys::List) -> Options {
+    unsafe {
+        let pair = |d: *mut pg_sys::DefElem| {
+            (
+                text::from_c((*d).defname),
+                text::from_c(pg_sys::defGetString(d)),
+            )
+        };
+        list::items(definitions).into_iter().map(pair).collect()
+    }
+}
+
+/// A server's name and options.
+pub fn server(oid: Oid) -> (String, Options) {
+    // SAFETY: the lookup raises an error or gives a server.
+    unsafe {
+        let server = &*pg_sys::GetForeignServer(oid);
+        (text::from_c(server.servername), options(server.options))
+    }
+}
+
+/// The server of this name, if there is one and it belongs to vdb.
+pub fn server_named(name: &str) -> Option<Oid> {
+    // SAFETY: catalog lookups, of which the first may give null.
+    unsafe {
+        let server = pg_sys::GetForeignServerByName(text::to_c(name), true).as_ref()?;
+        let wrapper = pg_sys::get_foreign_data_wrapper_oid(c"vdb".as_ptr(), true);
+        (server.fdwid == wrapper).then_some(server.serverid)
+    }
+}
+
+/// The mapping that applies to a user, with its options: their own, else that of the oldest role
+/// whose privileges they inherit, else PUBLIC's.
+pub fn mapping(user: Oid, server: Oid) -> Option<(Oid, Options)> {
+    // SAFETY: the scan's tuples are user mappings; the last lookup raises an error or gives one.
+    unsafe {
+        let catalog =
+            PgRelation::with_lock(pg_sys::UserMappingRelationId, pg_sys::AccessShareLock as _);
+        let scan = pg_sys::systable_beginscan(
+            catalog.as_ptr(),
+            Oid::INVALID,
+            false,
+            std::ptr::null_mut(),
+            0,
+            std::ptr::null_mut(),
+        );
+        let mut roles = Vec::new();
+        while let Some(tuple) = pg_sys::systable_getnext(scan).as_mut() {
+            let mapping =
+                &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_user_mapping>(tuple);
+            roles.extend((mapping.umserver == server).then_some(mapping.umuser));
+        }
+        pg_sys::systable_endscan(scan);
+        // A superuser has every role's privileges, but should not act as any role's account.
+        let inherited = |role| {
+            pg_sys::is_member_of_role_nosuper(user, role) && pg_sys::has_privs_of_role(user, role)
+        };
+        roles.retain(|&role| role == Oid::INVALID || inherited(role));
+        let role = roles
+            .into_iter()
+            .min_by_key(|&role| (role != user, role == Oid::INVALID, role.to_u32()))?;
+        let mapping = &*pg_sys::GetUserMapping(role, server);
+        Some((mapping.umid, options(mapping.options)))
+    }
+}
+
+/// A foreign table's definition.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ForeignTable {
+    pub oid: Oid,
+    pub server: Oid,
+    pub name: String,
+    pub options: Options,
+    /// Without dropped columns.
+    pub attributes: Vec<Attribute>,
+}
+
+/// A column of a foreign table.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attribute {
+    /// From 1, with gaps for dropped columns.
+    pub number: i16,
+    pub name: String,
+    pub ty: PgType,
+    pub not_null: bool,
+    pub options: Options,
+}
+
+/// Reads a foreign table's definition, and keeps it locked against changes.
+pub fn foreign_table(oid: Oid) -> ForeignTable {
+    // SAFETY: the relation stays open while its descriptor is read.
+    unsafe {
+        let relation =
+            PgRelation::from_pg_owned(pg_sys::relation_open(oid, pg_sys::AccessShareLock as _));
+        let table = &*pg_sys::GetForeignTable(oid);
+        let attribute = |a: &pg_sys::FormData_pg_attribute| Attribute {
+            number: a.attnum,
+            name: text::from_c(a.attname.data.as_ptr()),
+            ty: PgType::new(a.atttypid, a.atttypmod),
+            not_null: a.attnotnull,
+            options: options(pg_sys::GetForeignColumnOptions(oid, a.attnum)),
+        };
+        ForeignTable {
+            oid,
+            server: table.serverid,
+            name: text::from_c(pg_sys::get_rel_name(oid)),
+            options: options(table.options),
+            attributes: relation
+                .tuple_desc()
+                .iter()
+                .filter(|a| !a.attisdropped)
+                .map(attribute)
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Safe wrappers over PostgreSQL's C interface, and the callbacks that it calls.
+//!
+//! The safety argument that holds throughout: this code runs on the backend's own thread (pgrx
+//! checks that at each call); PostgreSQL hands callbacks valid pointers that outlive the call, with
+//! the node types that its documentation gives; and pgrx turns an error raised by a call into a
+//! panic, so Rust frames unwind before PostgreSQL sees the error again. A `SAFETY` comment states
+//! what a block needs beyond that.
+
+pub mod backend;
+pub mod call;
+pub mod catalog;
+pub mod datum;
+pub mod error;
+mod handler;
+pub mod list;
+mod numeric;
+pub mod spi;
+pub mod text;
+pub mod types;
+
+pub use call::Call;
+pub use error::{OrRaise, notice, raise, warn};
+pub use pgrx::pg_sys::Oid;
+
+pgrx::pg_module_magic!();
+
+#[pgrx::pg_guard]
+pub extern "C-unwind" fn _PG_init() {
+    backend::init();
+    catalog::init();
+    handler::init();
+}
