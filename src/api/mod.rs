@@ -1,1 +1,4 @@
 //! The SQL functions.
+
+mod recode;
+mod sensors;
