@@ -1,4 +1,7 @@
 //! The SQL functions.
 
+mod checksum;
+mod matching;
+mod publish;
 mod recode;
 mod sensors;

@@ -80,6 +80,12 @@ impl Call {
         }
     }
 
+    /// The number of arguments, which varies for `VARIADIC "any"`.
+    pub fn arg_count(&self) -> usize {
+        // SAFETY: reads the call's own record.
+        unsafe { (*self.info).nargs as usize }
+    }
+
     fn arg_type(&self, index: usize) -> PgType {
         // SAFETY: the declaration has as many arguments as the call.
         unsafe {

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use vdb_model::{Error, Result, SqlState};
+use vdb_model::{Error, Result, SqlState, Type};
 
 use crate::grammar::{Binding, Grammar, invalid};
 use crate::rule::{Input, PREFIX};
 use crate::scopes::{Scope, Scopes, Shape, Value};
+use crate::text::{text_array, xml_text};
 use crate::{Column, Database};
 
 /// Recursion that never repeats itself, such as counting, is stopped by these.
@@ -39,6 +40,7 @@ struct Call {
     shape: Shape,
     /// Where each column of the result goes in the child's scope.
     targets: Vec<Option<usize>>,
+    types: Vec<Type>,
     /// The rows, end to end, for each combination of inputs met so far.
     answers: HashMap<Box<[Value]>, Answer>,
 }
@@ -209,6 +211,10 @@ impl Call {
                 name.clone_from(key);
             }
         }
+        let types = lateral[..names.len()]
+            .iter()
+            .map(|column| column.ty.clone())
+            .collect();
         let mut targets = Vec::new();
         for (name, column) in names.into_iter().zip(lateral) {
             let at = columns
@@ -233,6 +239,7 @@ impl Call {
             query,
             shape: scopes.add_shape(columns),
             targets,
+            types,
             answers: HashMap::default(),
         })
     }
@@ -280,25 +287,18 @@ impl Call {
             if keys.is_empty() {
                 break;
             }
-            let input = |at: usize| {
-                keys.iter()
-                    .map(|key| scopes.text(*key.get(at)?).map(str::to_owned))
-                    .collect()
-            };
+            let input = |at: usize| text_array(keys.iter().map(|key| scopes.text(*key.get(at)?)));
             let parameters: Vec<_> = (0..types.len().max(1)).map(input).collect();
             let mut answers = vec![(0, Answer::default()); keys.len()];
             let mut total = 0;
             database.run(&query, &parameters, &mut |row| {
                 let (parent, row) = row.split_last().expect("the parent is the last column");
-                let parent: usize = parent
-                    .and_then(|text| text.parse().ok())
-                    .expect("the parent is a number");
-                let (seen, answer) = &mut answers[parent - 1];
+                let (seen, answer) =
+                    &mut answers[parent.as_int().expect("the parent is a number") as usize - 1];
                 if window.contains(seen) {
+                    let values = row[row.len() - self.types.len()..].iter().zip(&self.types);
                     answer.values.extend(
-                        row[row.len() - self.targets.len()..]
-                            .iter()
-                            .map(|&text| scopes.add_text(text)),
+                        values.map(|(value, ty)| scopes.add_text(xml_text(value, ty).as_deref())),
                     );
                     answer.rows += 1;
                     total += 1;

@@ -9,10 +9,11 @@ mod evaluate;
 mod grammar;
 mod rule;
 mod scopes;
+mod text;
 mod tokens;
 mod write;
 
-use vdb_model::Result;
+use vdb_model::{Result, Type, Value};
 
 /// A column of a query's result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,19 +22,20 @@ pub struct Column {
     pub name: String,
     /// Its type, as a cast would spell it.
     pub type_name: String,
+    /// The same type, as the model knows it.
+    pub ty: Type,
 }
 
-/// Receives a row. Values are text that casts back to the column's type.
-pub type RowSink<'a> = &'a mut dyn FnMut(&[Option<&str>]) -> Result<()>;
+/// Receives a row.
+pub type RowSink<'a> = &'a mut dyn FnMut(&[Value<'_>]) -> Result<()>;
 
-/// Where the rules run. Each parameter of a query is a `text[]`.
+/// Where the rules run. Each parameter of a query is `text`.
 pub trait Database {
     /// The query's columns. After an error the database must remain usable.
     fn describe(&mut self, query: &str, parameters: usize) -> Result<Vec<Column>>;
 
     /// Runs the query.
-    fn run(&mut self, query: &str, parameters: &[Vec<Option<String>>], sink: RowSink)
-    -> Result<()>;
+    fn run(&mut self, query: &str, parameters: &[Value<'_>], sink: RowSink) -> Result<()>;
 
     /// Called often during long work. It cancels the work by unwinding.
     fn poll(&self);

@@ -220,7 +220,7 @@ impl<'a> Rule<'a> {
     fn lateral_with(&self, inputs: &[Input], insertions: &[(usize, String)]) -> String {
         let rule = self.edited(self.tokens.len(), insertions, "");
         if inputs.is_empty() && !self.reads_all {
-            return format!("SELECT rule.*, 1 AS {PARENT} FROM ({rule}) rule");
+            return format!("SELECT rule.*, 1::bigint AS {PARENT} FROM ({rule}) rule");
         }
         format!(
             "SELECT rule.*, inh.{PARENT} FROM {}, LATERAL ({rule}) rule",
@@ -302,7 +302,7 @@ fn parents(inputs: &[Input], prefix: &str) -> String {
             .expect("writing to a string");
     }
     for n in 1..=inputs.len().max(1) {
-        arrays.push(format!("pg_catalog.unnest(${n})"));
+        arrays.push(format!("pg_catalog.unnest(${n}::pg_catalog.text[])"));
         write!(names, "c{n}, ").expect("writing to a string");
     }
     format!(
