@@ -1,1 +1,7 @@
 //! The foreign data wrapper's logic: what to ask of a source, and how to run it.
+
+pub mod cost;
+pub mod plan;
+pub mod request;
+pub mod scan;
+pub mod selectivity;

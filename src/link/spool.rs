@@ -50,6 +50,10 @@ impl Spool {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub fn pop(&mut self) -> Result<Option<Batch>> {
         match (self.entries.pop_front(), &self.file) {
             (Some(Entry::Memory(batch)), _) => {

@@ -27,7 +27,7 @@ pub(super) struct Shared {
     spool: RefCell<Spool>,
     producer: RefCell<Option<Producer>>,
     /// What follows the last row.
-    failure: Cell<Option<Error>>,
+    failure: RefCell<Option<Error>>,
     traffic: Cell<Traffic>,
 }
 
@@ -68,7 +68,7 @@ impl Stream {
             subtransaction,
             spool: RefCell::default(),
             producer: RefCell::new(None),
-            failure: Cell::new(None),
+            failure: RefCell::new(None),
             traffic: Cell::default(),
         });
         if brief {
@@ -129,6 +129,13 @@ impl Stream {
         }
     }
 
+    /// Whether it is known that no row and no error is left.
+    pub fn is_exhausted(&self) -> bool {
+        !self.0.is_running()
+            && self.0.spool.borrow().is_empty()
+            && self.0.failure.borrow().is_none()
+    }
+
     /// Stops the scan, and tells what it took.
     pub fn close(self) -> Traffic {
         self.0.join(true);
@@ -187,7 +194,7 @@ impl Shared {
     /// A scan that is cut short must never look complete.
     fn fail(&self, error: Error) {
         self.join(true);
-        self.failure.set(Some(error));
+        self.failure.replace(Some(error));
     }
 
     fn join(&self, stop: bool) {
@@ -209,13 +216,13 @@ impl Shared {
                     .map(String::as_str)
                     .or(panic.downcast_ref::<&str>().copied());
                 self.failure
-                    .set(Some(Error::internal(message.unwrap_or("the scan failed"))));
+                    .replace(Some(Error::internal(message.unwrap_or("the scan failed"))));
             }
         }
     }
 
     fn finish(&self, result: Result<()>, traffic: Traffic) {
-        self.failure.set(result.err());
+        self.failure.replace(result.err());
         self.traffic.set(traffic);
     }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use vdb_model::{Batch, Column, Expr, Flow, Key, Options, Query, Result, Statistics, Table, Type};
 
 use super::Link;
+use crate::fdw::selectivity;
 use crate::pg::Oid;
 use crate::pg::catalog::{self, ForeignTable};
 use crate::txn;
@@ -37,6 +38,7 @@ pub struct Remote {
     pub faithful: Vec<bool>,
     columns: Vec<Arc<Column>>,
     sample: OnceCell<Vec<Batch>>,
+    spreads: Vec<OnceCell<Option<(f64, f64)>>>,
     inspected: Instant,
     generation: Cell<u64>,
 }
@@ -82,6 +84,11 @@ pub fn describe(definition: &ForeignTable) -> Result<Table> {
 }
 
 impl Link {
+    /// Has the next use of a foreign table ask its source again.
+    pub fn forget_table(&self, oid: Oid) {
+        self.tables.0.borrow_mut().remove(&oid);
+    }
+
     /// Asks the source about a foreign table, unless it has lately.
     pub fn table(self: &Rc<Self>, oid: Oid) -> Result<Rc<Remote>> {
         let generation = catalog::generation();
@@ -112,6 +119,7 @@ impl Link {
             definition,
             faithful: faithful.collect(),
             columns: table.columns.iter().cloned().map(Arc::new).collect(),
+            spreads: vec![OnceCell::new(); table.columns.len()],
             table: Arc::new(table),
             statistics,
             sample: OnceCell::new(),
@@ -148,6 +156,12 @@ impl Remote {
             index,
             column: Arc::clone(&self.columns[index]),
         }
+    }
+
+    /// A column's distinct values among `rows` rows and its share of NULLs, from the sample.
+    pub fn spread(&self, link: &Rc<Link>, column: usize, rows: f64) -> Result<Option<(f64, f64)>> {
+        let sample = self.sample(link)?;
+        Ok(*self.spreads[column].get_or_init(|| selectivity::distinct(sample, column, rows)))
     }
 
     /// Rows from all over the table, for estimates; none if the source cannot pick them cheaply.

@@ -415,6 +415,11 @@ impl Scratch {
         unsafe { in_context(self.0, work) }
     }
 
+    pub fn allocated(&self) -> usize {
+        // SAFETY: as above.
+        unsafe { (*self.0).mem_allocated }
+    }
+
     pub fn reset(&self) {
         // SAFETY: as above.
         unsafe { pg_sys::MemoryContextReset(self.0) }

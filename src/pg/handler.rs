@@ -26,7 +26,8 @@ fn vdb_handler(call: &mut Call) -> Result<()> {
     // SAFETY: a zeroed routine has no callbacks.
     let mut routine =
         unsafe { PgBox::<pg_sys::FdwRoutine>::alloc_node(pg_sys::NodeTag::T_FdwRoutine) };
-    routine.IsForeignScanParallelSafe = None;
+    super::planner::register(&mut routine);
+    super::executor::register(&mut routine);
 
     call.result = Some(Datum::from(routine.into_pg()));
     Ok(())

@@ -12,9 +12,12 @@ pub mod catalog;
 pub mod datum;
 pub mod describe;
 pub mod error;
+mod executor;
 mod handler;
 pub mod list;
+mod node;
 mod numeric;
+pub mod planner;
 pub mod spi;
 pub mod text;
 pub mod types;
@@ -30,4 +33,5 @@ pub extern "C-unwind" fn _PG_init() {
     backend::init();
     catalog::init();
     handler::init();
+    planner::init();
 }

@@ -1,0 +1,407 @@
+//! A query for a source while it is being planned, with what it is expected to cost.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use vdb_model::query::{Comparison, JoinKind, Lock, Relation};
+use vdb_model::{Error, Expr, Pushdown, Query, Result, SqlState};
+
+use super::cost::{self, Lookup};
+use crate::link::{Link, Remote};
+use crate::pg::Oid;
+use crate::pg::planner::LocalExpr;
+
+/// A table of a request, whose alias is its place in the range table.
+#[derive(Clone)]
+pub struct Member {
+    pub alias: u32,
+    pub remote: Rc<Remote>,
+    /// Before any filter.
+    pub rows: f64,
+    /// The cost of the rest of the request for each row of this table, if the source can start here.
+    pub follow: Option<f64>,
+}
+
+/// How two requests are joined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Join {
+    Inner,
+    Left,
+    Semi,
+    Anti,
+}
+
+/// Rows that one query can get from a source. The select list is added last.
+#[derive(Clone)]
+pub struct Request {
+    pub link: Rc<Link>,
+    /// The owner of the view that it is read through, if any.
+    pub as_user: Option<Oid>,
+    pub pushdown: Arc<dyn Pushdown>,
+    /// The tables whose columns can be selected.
+    pub members: Vec<Member>,
+    pub query: Query,
+    /// What PostgreSQL evaluates for each parameter.
+    pub params: Vec<LocalExpr>,
+    /// The rows that the source sends.
+    pub rows: f64,
+    /// The source's work, without sending.
+    pub work: f64,
+}
+
+impl Request {
+    /// All rows of a table.
+    pub fn table(
+        link: Rc<Link>,
+        as_user: Option<Oid>,
+        remote: Rc<Remote>,
+        alias: u32,
+        rows: f64,
+        lock: Option<Lock>,
+    ) -> Result<Self> {
+        let from = Relation::Table {
+            table: Arc::clone(&remote.table),
+            alias,
+        };
+        Ok(Self {
+            pushdown: link.pushdown()?,
+            link,
+            as_user,
+            members: vec![Member {
+                alias,
+                remote,
+                rows,
+                follow: Some(0.0),
+            }],
+            query: Query {
+                lock,
+                ..Query::new(Vec::new(), from)
+            },
+            params: Vec::new(),
+            rows,
+            work: rows * cost::SCAN_ROW,
+        })
+    }
+
+    pub fn member(&self, alias: u32) -> Option<&Member> {
+        self.members.iter().find(|member| member.alias == alias)
+    }
+
+    /// Getting the rows, with so many columns.
+    pub fn cost(&self, columns: usize) -> f64 {
+        cost::ROUND_TRIP + self.work + cost::transfer(self.rows, columns)
+    }
+
+    /// The index through which the filters find a table's rows.
+    pub fn lookup(&self, member: &Member) -> Option<Lookup> {
+        let known: Vec<_> = self
+            .query
+            .filter
+            .iter()
+            .filter_map(|f| fixed_column(f, member.alias, false))
+            .collect();
+        cost::lookup(&member.remote, member.rows, &known)
+    }
+
+    /// Lowers the work of a single table to what an index needs for `self.rows` rows.
+    pub fn use_indexes(&mut self) {
+        let member = &self.members[0];
+        let tested = |filter: &Expr| match filter {
+            Expr::Compare {
+                op, left, right, ..
+            } if *op != Comparison::Ne => left.column_index().xor(right.column_index()),
+            Expr::In { expr, .. } | Expr::InParam { expr, .. } => expr.column_index(),
+            _ => None,
+        };
+        let ranged: Vec<_> = self.query.filter.iter().filter_map(tested).collect();
+        if let Some(lookup) = self.lookup(member) {
+            self.work = self.work.min(lookup.cost());
+        } else if let Some(range) = cost::lookup(&member.remote, member.rows, &ranged) {
+            self.work = self.work.min(self.rows * range.per_row);
+        }
+    }
+
+    /// Whether it is over so soon that a thread would only slow it down.
+    pub fn is_brief(&self) -> bool {
+        const FEW: f64 = 500.0;
+        let counted = |member: &Member| member.remote.statistics.rows.is_some();
+        let small = |member: &Member| counted(member) && member.rows <= FEW;
+        let indexed =
+            |member: &Member| self.lookup(member).is_some_and(|lookup| lookup.rows <= FEW);
+        self.members.iter().all(small)
+            || self.members.iter().any(indexed)
+            || self.query.limit.is_some_and(|limit| limit as f64 <= FEW)
+                && self.query.order_by.is_empty()
+    }
+
+    /// Fails if a table can only be asked for given values, and the filters give none.
+    pub fn check_required(&self) -> Result<()> {
+        for member in &self.members {
+            let given: Vec<_> = self
+                .query
+                .filter
+                .iter()
+                .filter_map(|f| fixed_column(f, member.alias, true))
+                .collect();
+            let (required, definition) = (
+                &member.remote.statistics.required,
+                &member.remote.definition,
+            );
+            if required.is_empty()
+                || required
+                    .iter()
+                    .any(|set| set.iter().all(|c| given.contains(c)))
+            {
+                continue;
+            }
+            let names = |set: &Vec<usize>| {
+                set.iter()
+                    .map(|&c| definition.attributes[c].name.as_str())
+                    .collect::<Vec<_>>()
+                    .join(" and ")
+            };
+            let choices = required
+                .iter()
+                .map(names)
+                .collect::<Vec<_>>()
+                .join(", or for ");
+            let message = format!("table \"{}\" needs a value for {choices}", definition.name);
+            return Err(Error::new(SqlState::NOT_SUPPORTED, message)
+                .with_hint("Give it with = or IN, or join on it."));
+        }
+        Ok(())
+    }
+
+    /// The two as one request whose columns and parameters a join's conditions can use. Complete it
+    /// with [`join`](Self::join).
+    pub fn beside(&self, inner: &Self) -> Self {
+        let mut both = self.clone();
+        both.members.extend(inner.members.iter().cloned());
+        both.params.extend(&inner.params);
+        both
+    }
+
+    /// Joins `inner` to `outer`, of which this was made; `None` if the source would be slow at it.
+    pub fn join(
+        mut self,
+        kind: Join,
+        outer: &Self,
+        inner: &Self,
+        mut on: Vec<Expr>,
+        rows: f64,
+    ) -> Option<Self> {
+        let forward = outer.step(inner, &on);
+        let backward = inner.step(outer, &on).filter(|_| kind == Join::Inner);
+        let hashed = self.pushdown.capabilities().hash_joins && on.iter().any(is_equality);
+        let unindexed = if hashed {
+            outer.rows + inner.rows
+        } else {
+            outer.rows * inner.rows
+        } * cost::HASH_ROW;
+        self.work = [
+            forward.map(|step| outer.work + outer.rows * step),
+            backward.map(|step| inner.work + inner.rows * step),
+            Some(outer.work + inner.work + unindexed),
+        ]
+        .into_iter()
+        .flatten()
+        .reduce(f64::min)?;
+        for member in &mut self.members {
+            let (side, step) = if outer.member(member.alias).is_some() {
+                (outer, forward)
+            } else {
+                (inner, backward)
+            };
+            member.follow = member
+                .follow
+                .zip(step)
+                .map(|(before, step)| before + step * side.rows / member.rows.max(1.0));
+        }
+        let mut right = inner.query.clone();
+        shift_params(&mut right, outer.params.len());
+        self.rows = rows;
+        let kind = match kind {
+            Join::Inner => {
+                // An inner join's conditions mean the same anywhere above it.
+                self.query.filter.append(&mut right.filter);
+                self.query.filter.append(&mut on);
+                JoinKind::Inner
+            }
+            Join::Left => {
+                on.append(&mut right.filter);
+                JoinKind::Left
+            }
+            Join::Semi | Join::Anti => {
+                right.filter.append(&mut on);
+                let exists = Expr::Exists(Box::new(right));
+                self.members.truncate(outer.members.len());
+                self.query.filter.push(if kind == Join::Semi {
+                    exists
+                } else {
+                    Expr::Not(Box::new(exists))
+                });
+                return Some(self);
+            }
+        };
+        self.query.from = Relation::Join {
+            kind,
+            left: Box::new(self.query.from),
+            right: Box::new(right.from),
+            on,
+        };
+        Some(self)
+    }
+
+    /// The cost of finding the rows of `other` that match one of this request's, through an index.
+    fn step(&self, other: &Self, on: &[Expr]) -> Option<f64> {
+        let through = |member: &Member| {
+            let known: Vec<_> = on
+                .iter()
+                .filter_map(|clause| joined_column(clause, member.alias))
+                .collect();
+            let lookup = cost::lookup(&member.remote, member.rows, &known)?;
+            Some(lookup.cost() + lookup.rows * member.follow?)
+        };
+        other.members.iter().filter_map(through).reduce(f64::min)
+    }
+
+    /// Takes the better estimates of another way to join the same tables.
+    pub fn improve(&mut self, other: &Self) {
+        self.work = self.work.min(other.work);
+        for member in &mut self.members {
+            let theirs = other.member(member.alias).and_then(|other| other.follow);
+            member.follow = member.follow.into_iter().chain(theirs).reduce(f64::min);
+        }
+    }
+
+    /// Keeps the rows whose `keys` are in lists of `count` values, sent in `batches`, which match
+    /// `fraction` of the rows.
+    pub fn restrict_to_keys(&mut self, keys: &[Expr], count: f64, batches: f64, fraction: f64) {
+        let through = |member: &Member| {
+            let own = |key: &Expr| column_of(key, member.alias);
+            let known: Vec<_> = keys.iter().filter_map(own).collect();
+            let lookup = cost::lookup(&member.remote, member.rows, &known)?;
+            Some(count * (lookup.cost() + lookup.rows * member.follow?))
+        };
+        let indexed = self.members.iter().filter_map(through).reduce(f64::min);
+        let scanned = batches * (self.work + self.rows * cost::HASH_ROW);
+        self.work = indexed.map_or(scanned, |indexed| indexed.min(scanned))
+            + count * keys.len() as f64 * cost::KEY
+            + (batches - 1.0) * cost::ROUND_TRIP;
+        self.rows = (self.rows * fraction).max(1.0);
+    }
+
+    /// Groups the rows into about `groups`.
+    pub fn group(&mut self, by: Vec<Expr>, groups: f64, aggregates: usize) {
+        let hashing = if by.is_empty() { 0.0 } else { cost::HASH_ROW };
+        self.work +=
+            self.rows * (hashing + cost::AGGREGATE * aggregates as f64) + groups * cost::SCAN_ROW;
+        self.rows = groups.min(self.rows).max(1.0);
+        self.query.group_by = Some(by);
+    }
+}
+
+/// The position of a column of the table `alias`, under any casts.
+pub fn column_of(expr: &Expr, alias: u32) -> Option<usize> {
+    match expr {
+        Expr::Column {
+            alias: own, index, ..
+        } if *own == alias => Some(*index),
+        Expr::Cast { expr, .. } => column_of(expr, alias),
+        _ => None,
+    }
+}
+
+fn is_equality(clause: &Expr) -> bool {
+    matches!(
+        clause,
+        Expr::Compare {
+            op: Comparison::Eq,
+            ..
+        }
+    )
+}
+
+/// The column of `alias` that a clause equates with something that passes `test`.
+fn equated(clause: &Expr, alias: u32, test: impl Fn(&Expr) -> bool) -> Option<usize> {
+    let Expr::Compare {
+        op: Comparison::Eq,
+        left,
+        right,
+        ..
+    } = clause
+    else {
+        return None;
+    };
+    let sides = [(left, right), (right, left)];
+    sides
+        .into_iter()
+        .find_map(|(column, other)| column_of(column, alias).filter(|_| test(other)))
+}
+
+fn joined_column(clause: &Expr, alias: u32) -> Option<usize> {
+    equated(clause, alias, |other| {
+        !other.any(&mut |e| column_of(e, alias).is_some())
+    })
+}
+
+/// The column to which a filter gives one value or, with `lists`, several.
+fn fixed_column(filter: &Expr, alias: u32, lists: bool) -> Option<usize> {
+    match filter {
+        Expr::In { expr, .. } | Expr::InParam { expr, .. } if lists => column_of(expr, alias),
+        _ => equated(filter, alias, |other| {
+            matches!(other, Expr::Const { .. } | Expr::Param { .. })
+        }),
+    }
+}
+
+/// Renumbers the parameters of a query that has only tables and filters so far.
+fn shift_params(query: &mut Query, by: usize) {
+    fn relation(from: &mut Relation, by: usize) {
+        if let Relation::Join {
+            left, right, on, ..
+        } = from
+        {
+            relation(left, by);
+            relation(right, by);
+            on.iter_mut().for_each(|clause| expr(clause, by));
+        }
+    }
+    fn expr(node: &mut Expr, by: usize) {
+        match node {
+            Expr::Param { index, .. } | Expr::InParam { index, .. } => *index += by,
+            Expr::Exists(query) => return shift_params(query, by),
+            _ => {}
+        }
+        let operands: Vec<&mut Expr> = match node {
+            Expr::Compare { left, right, .. } | Expr::Arithmetic { left, right, .. } => {
+                vec![left, right]
+            }
+            Expr::And(args)
+            | Expr::Or(args)
+            | Expr::Call { args, .. }
+            | Expr::Aggregate { args, .. } => args.iter_mut().collect(),
+            Expr::Not(expr)
+            | Expr::IsNull(expr)
+            | Expr::In { expr, .. }
+            | Expr::InParam { expr, .. }
+            | Expr::Like { expr, .. }
+            | Expr::Cast { expr, .. } => vec![expr],
+            Expr::Case {
+                branches,
+                otherwise,
+                ..
+            } => branches
+                .iter_mut()
+                .flat_map(|(when, then)| [when, then])
+                .chain([&mut **otherwise])
+                .collect(),
+            Expr::Column { .. } | Expr::Const { .. } | Expr::Param { .. } | Expr::Exists(_) => {
+                Vec::new()
+            }
+        };
+        operands.into_iter().for_each(|operand| expr(operand, by));
+    }
+    relation(&mut query.from, by);
+    query.filter.iter_mut().for_each(|filter| expr(filter, by));
+}

@@ -1,0 +1,76 @@
+//! The executor's callbacks.
+
+mod analyze;
+mod explain;
+pub mod key_join;
+mod row;
+mod scan;
+
+use pgrx::pg_sys;
+
+/// A table of callbacks, which PostgreSQL only reads.
+pub struct Methods<T>(pub T);
+
+// SAFETY: its pointers are to static strings and functions.
+unsafe impl<T> Sync for Methods<T> {}
+
+pub(super) fn register(routine: &mut pg_sys::FdwRoutine) {
+    routine.BeginForeignScan = Some(scan::begin);
+    routine.IterateForeignScan = Some(scan::iterate);
+    routine.ReScanForeignScan = Some(scan::rescan);
+    routine.EndForeignScan = Some(scan::end);
+    routine.ForeignAsyncRequest = Some(scan::request);
+    routine.ForeignAsyncConfigureWait = Some(scan::configure_wait);
+    routine.ForeignAsyncNotify = Some(scan::deliver);
+    routine.ExplainForeignScan = Some(explain::scan);
+    routine.AnalyzeForeignTable = Some(analyze::prepare);
+}
+
+/// Empties a slot, and gives its values and NULL flags to be filled.
+///
+/// # Safety
+/// `slot` is valid; [`filled`] follows before it is read.
+#[inline]
+unsafe fn emptied<'a>(
+    slot: *mut pg_sys::TupleTableSlot,
+) -> (&'a mut [pg_sys::Datum], &'a mut [bool]) {
+    unsafe {
+        // Clearing raises nothing, so it needs no guard.
+        (*(*slot).tts_ops).clear.unwrap_unchecked()(slot);
+        columns(slot)
+    }
+}
+
+/// # Safety
+/// `slot` is valid.
+#[inline]
+unsafe fn columns<'a>(
+    slot: *mut pg_sys::TupleTableSlot,
+) -> (&'a mut [pg_sys::Datum], &'a mut [bool]) {
+    unsafe {
+        let width = (*(*slot).tts_tupleDescriptor).natts as usize;
+        (
+            std::slice::from_raw_parts_mut((*slot).tts_values, width),
+            std::slice::from_raw_parts_mut((*slot).tts_isnull, width),
+        )
+    }
+}
+
+/// As `ExecStoreVirtualTuple`, without the cost of a guarded call.
+#[inline]
+unsafe fn filled(slot: *mut pg_sys::TupleTableSlot) {
+    unsafe {
+        (*slot).tts_flags &= !(pg_sys::TTS_FLAG_EMPTY as u16);
+        (*slot).tts_nvalid = (*(*slot).tts_tupleDescriptor).natts as i16;
+    }
+}
+
+/// An expression's value, in the context's memory for the current row; `None` for NULL.
+unsafe fn evaluate(
+    expr: *mut pg_sys::ExprState,
+    context: *mut pg_sys::ExprContext,
+) -> Option<pg_sys::Datum> {
+    let mut null = false;
+    let datum = unsafe { pg_sys::ExecEvalExprSwitchContext(expr, context, &mut null) };
+    (!null).then_some(datum)
+}

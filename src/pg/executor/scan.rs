@@ -1,0 +1,249 @@
+//! Runs foreign scans.
+
+use std::ffi::c_int;
+use std::io::PipeReader;
+use std::os::fd::AsRawFd;
+use std::ptr::null_mut;
+use std::rc::Rc;
+
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, AsyncRequest, ForeignScanState, NodeTag, Oid, TupleTableSlot};
+use vdb_model::{Batch, Error, Param, Result, Value};
+
+use super::row::RowBuilder;
+use crate::fdw::plan::ScanPlan;
+use crate::fdw::scan::{Scan, key_list};
+use crate::link::{self, Link};
+use crate::pg::datum::Reader;
+use crate::pg::planner::translate::{type_of, unpadded};
+use crate::pg::types::PgType;
+use crate::pg::{OrRaise, backend, call, list, node};
+
+/// The state of a foreign scan. The query's memory context drops it, after an error too.
+pub struct State {
+    pub scan: Scan,
+    builder: RowBuilder,
+    params: Vec<(*mut pg_sys::ExprState, PgType)>,
+    /// The lists of the key join above, by key.
+    pub keys: Rc<Vec<Vec<Value<'static>>>>,
+    batch: Rc<Batch>,
+    next_row: usize,
+    /// The rows given since the scan started.
+    ordinal: u64,
+    /// Always readable: see [`request`].
+    ready: Option<PipeReader>,
+}
+
+/// The state of a plan node, if it is a running scan of vdb's.
+pub unsafe fn state<'a>(node: *mut pg_sys::PlanState) -> Option<&'a mut State> {
+    unsafe {
+        let node = node::cast::<ForeignScanState>(node, NodeTag::T_ForeignScanState)?;
+        let ours = (*node.fdwroutine).IterateForeignScan? as usize == iterate as *const () as usize;
+        node.fdw_state
+            .cast::<Option<State>>()
+            .as_mut()
+            .filter(|_| ours)?
+            .as_mut()
+    }
+}
+
+#[inline]
+unsafe fn own<'a>(node: *mut ForeignScanState) -> &'a mut Option<State> {
+    unsafe { &mut *(*node).fdw_state.cast() }
+}
+
+pub fn link_of(plan: &ScanPlan) -> Result<Rc<Link>> {
+    link::get(
+        Oid::from_u32(plan.server),
+        plan.as_user
+            .map_or_else(backend::current_user, Oid::from_u32),
+    )
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, flags: c_int) {
+    // SAFETY: the plan is vdb's, and the current memory context is the query's.
+    unsafe {
+        if flags & pg_sys::EXEC_FLAG_EXPLAIN_ONLY as c_int != 0 {
+            (*node).fdw_state = node::keep(None::<State>);
+            return;
+        }
+        let planned = &*(*node).ss.ps.plan.cast::<pg_sys::ForeignScan>();
+        let plan: ScanPlan = node::unpack(planned.fdw_private);
+        let types = PgType::of_row((*(*node).ss.ss_ScanTupleSlot).tts_tupleDescriptor);
+        let param = |expr: *mut pg_sys::Node| {
+            (
+                pg_sys::ExecInitExpr(expr.cast(), node.cast()),
+                type_of(expr),
+            )
+        };
+        let params = list::items(planned.fdw_exprs)
+            .into_iter()
+            .map(param)
+            .collect();
+        let repeats =
+            flags & pg_sys::EXEC_FLAG_REWIND as c_int != 0 || !planned.scan.plan.extParam.is_null();
+        (*node).fdw_state = node::keep(Some(State {
+            builder: RowBuilder::new(&plan.query, &plan.outputs, &types),
+            scan: Scan::new(link_of(&plan).or_raise().hold(), plan, repeats),
+            params,
+            keys: Rc::default(),
+            batch: Rc::default(),
+            next_row: 0,
+            ordinal: 0,
+            ready: None,
+        }));
+    }
+}
+
+impl State {
+    unsafe fn start(&mut self, context: *mut pg_sys::ExprContext) -> Result<()> {
+        let mut params = Vec::new();
+        for (&(expr, ty), &is_list) in self.params.iter().zip(&self.scan.plan.lists) {
+            unsafe {
+                let datum = super::evaluate(expr, context);
+                params.push(if is_list {
+                    let element = PgType::new(pg_sys::get_base_element_type(ty.oid), -1).model();
+                    let values = datum.map_or_else(Vec::new, |array| call::elements(array));
+                    Param::List(key_list(
+                        values
+                            .into_iter()
+                            .map(|value| unpadded(value, &element))
+                            .collect(),
+                    ))
+                } else {
+                    Param::Value(datum.map_or(Value::Null, |datum| {
+                        Reader::new(ty).read(datum, false).into_owned()
+                    }))
+                });
+            }
+        }
+        params.extend(
+            self.scan
+                .plan
+                .keys
+                .iter()
+                .map(|&key| Param::List(self.keys[key].clone())),
+        );
+        self.scan.start(params)
+    }
+
+    #[cold]
+    unsafe fn advance(&mut self, context: *mut pg_sys::ExprContext) -> Result<bool> {
+        if !self.scan.is_started() {
+            unsafe { self.start(context) }?;
+        }
+        while let Some(batch) = self.scan.next_batch()? {
+            if !batch.is_empty() {
+                (self.batch, self.next_row) = (batch, 0);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn iterate(node: *mut ForeignScanState) -> *mut TupleTableSlot {
+    // SAFETY: the row's datums last until the next call, which is all that the executor needs.
+    unsafe {
+        let (slot, state) = (
+            (*node).ss.ss_ScanTupleSlot,
+            own(node).as_mut().expect("the scan has begun"),
+        );
+        let (values, nulls) = super::emptied(slot);
+        if state.next_row == state.batch.len()
+            && !state.advance((*node).ss.ps.ps_ExprContext).or_raise()
+        {
+            return slot;
+        }
+        state
+            .builder
+            .fill(&state.batch, state.next_row, values, nulls);
+        state.next_row += 1;
+        if state.scan.plan.query.lock.is_some() {
+            // It tells equal rows of a table without a key apart.
+            const PER_BLOCK: u64 = 1 << 15;
+            pgrx::itemptr::item_pointer_set_all(
+                &mut (*slot).tts_tid,
+                (state.ordinal / PER_BLOCK) as u32,
+                (state.ordinal % PER_BLOCK) as u16 + 1,
+            );
+            state.ordinal += 1;
+        }
+        super::filled(slot);
+        slot
+    }
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn rescan(node: *mut ForeignScanState) {
+    // SAFETY: `begin` has run.
+    if let Some(state) = unsafe { own(node) } {
+        state.scan.stop();
+        (state.next_row, state.ordinal) = (state.batch.len(), 0);
+    }
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn end(node: *mut ForeignScanState) {
+    // SAFETY: `begin` has run.
+    *unsafe { own(node) } = None;
+}
+
+/// Under an asynchronous Append, the first request only starts the scan's thread and claims to be
+/// waiting, so that every member is started before any is waited for.
+#[pg_guard]
+pub unsafe extern "C-unwind" fn request(request: *mut AsyncRequest) {
+    // SAFETY: the requestee is a scan of vdb's.
+    unsafe {
+        let node = (*request).requestee;
+        match state(node).filter(|state| !state.scan.is_started()) {
+            Some(state) => {
+                state.start((*node).ps_ExprContext).or_raise();
+                (
+                    (*request).callback_pending,
+                    (*request).request_complete,
+                    (*request).result,
+                ) = (true, false, null_mut());
+            }
+            None => produce(&mut *request),
+        }
+    }
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn configure_wait(request: *mut AsyncRequest) {
+    // SAFETY: as above; the requestor is an Append, and the pipe outlives its set of events.
+    unsafe {
+        let state = state((*request).requestee).expect("the scan has begun");
+        // A pipe whose writer is gone reads as ready.
+        let ready = state
+            .ready
+            .get_or_insert_with(|| std::io::pipe().map_err(Error::internal).or_raise().0);
+        let events = (*(*request).requestor.cast::<pg_sys::AppendState>()).as_eventset;
+        pg_sys::AddWaitEventToSet(
+            events,
+            pg_sys::WL_SOCKET_READABLE,
+            ready.as_raw_fd(),
+            null_mut(),
+            request.cast(),
+        );
+    }
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn deliver(request: *mut AsyncRequest) {
+    // SAFETY: as above.
+    unsafe { produce(&mut *request) }
+}
+
+unsafe fn produce(request: &mut AsyncRequest) {
+    unsafe {
+        let next = (*request.requestee)
+            .ExecProcNodeReal
+            .expect("a node can run");
+        request.result = pg_sys::ffi::pg_guard_ffi_boundary(|| next(request.requestee));
+        request.request_complete = true;
+    }
+}
