@@ -23,7 +23,9 @@ use eval::Machine;
 use fault::Sources;
 use federation::View;
 pub use federation::relational;
+pub use plan::VDB_NAMESPACE as NAMESPACE;
 use plan::{Op, Program};
+pub use suggest::nearest;
 
 /// What a query can reach outside itself.
 pub trait Host {

@@ -63,12 +63,9 @@ impl Machine<'_> {
     pub(super) fn compare(&mut self, compare: &Compare) -> Result<Option<bool>> {
         let comparer = self.comparer(&compare.statics.collation);
         if !compare.general {
-            let Some(left) = self.atom(&compare.left)? else {
-                return Ok(None);
-            };
-            return self
-                .atom(&compare.right)?
-                .map(|right| comparer.value(compare.operator, &left, &right))
+            let pair = self.atom(&compare.left)?.zip(self.atom(&compare.right)?);
+            return pair
+                .map(|(a, b)| comparer.value(compare.operator, &a, &b))
                 .transpose();
         }
         let left = self.eval(&compare.left)?;

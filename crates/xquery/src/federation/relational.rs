@@ -40,7 +40,7 @@ pub struct Collection {
 
 /// Where a document comes from. The host sets it as the origin of each tree that it gives out,
 /// which puts documents in the order of their names.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DocumentOrigin {
     pub collection: String,
     pub name: String,
@@ -119,27 +119,31 @@ pub struct Select {
     pub conditions: Vec<Condition>,
     pub group_by: Vec<Scalar>,
     pub order_by: Vec<SortKey>,
+    /// Key columns that order the rows further, each in the order that its own type has.
+    pub then_by: Vec<Field>,
     pub offset: usize,
     pub limit: Option<usize>,
     /// Each with the type whose lexical form it is wanted in.
     pub outputs: Vec<(Scalar, AtomicType)>,
 }
 
-/// A column and its value, in XML Schema's lexical form. None is NULL.
-pub type Assignment = (usize, Option<String>);
+/// A column and its value. None is NULL.
+pub type Cell = (usize, Option<Atomic>);
 
-/// A change to one row. A `key` holds the values of [`Table::key`].
-#[derive(Debug, PartialEq, Eq)]
+/// A change to one row.
+#[derive(Debug)]
 pub enum RowChange {
     Insert {
-        values: Vec<Assignment>,
+        values: Vec<Cell>,
     },
+    /// `old` is what the query read in the columns of `new`.
     Update {
-        key: Vec<String>,
-        values: Vec<Assignment>,
+        key: Vec<Cell>,
+        old: Vec<Cell>,
+        new: Vec<Cell>,
     },
     Delete {
-        key: Vec<String>,
+        key: Vec<Cell>,
     },
 }
 

@@ -172,18 +172,17 @@ impl<'a> Schema<'a> {
 
     /// Whether a search from above for elements that pass `test` must look into `place`.
     ///
-    /// A collection is passed over only for a name that its schema lacks and that of a table has.
+    /// A collection is passed over only for a name that leads to a table and that its own schema lacks.
     /// Any other name may have come into its documents since its schema was read.
     pub fn must_search(&self, place: Place, test: &NodeTest) -> Result<bool> {
         let (Place::Collection(collection), Some(name)) = (place, wanted_name(test)) else {
             return Ok(true);
         };
-        let is_tabular = self.catalog.tables.iter().any(|table| {
-            name == "row"
-                || table.schema == name
-                || table.name == name
-                || table.columns.iter().any(|column| column.name == name)
-        });
+        let is_tabular = self
+            .catalog
+            .tables
+            .iter()
+            .any(|table| name == "row" || table.schema == name || table.name == name);
         if !is_tabular && !matches!(name, "RDB" | "XMLDB") {
             return Ok(true);
         }

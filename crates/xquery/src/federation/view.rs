@@ -12,7 +12,7 @@ use vdb_xdm::{
 use super::aggregate::output_name;
 use super::flow::{Nodes, Tree};
 use super::relational::{
-    Alias, Catalog, ChildTest, DocumentOrigin, Field, RowSink, Scalar, Select, SortKey,
+    Alias, Catalog, ChildTest, DocumentOrigin, Field, RowSink, Scalar, Select,
 };
 use super::schema::{Place, Schema};
 use super::{Scan, translate};
@@ -83,11 +83,7 @@ fn complete(
                 .iter()
                 .any(|key| matches!(key.value, Scalar::Field(known) if known == field))
             {
-                select.order_by.push(SortKey {
-                    value: Scalar::Field(field),
-                    descending: false,
-                    nulls_first: false,
-                });
+                select.then_by.push(field);
             }
         }
     }

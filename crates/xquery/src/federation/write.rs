@@ -8,7 +8,7 @@ use vdb_xdm::{
     Atomic, AtomicType, Builder, CopyMode, Error, Node, NodeKind, QName, Result, err, limits, names,
 };
 
-use super::relational::{Assignment, RowChange, Table};
+use super::relational::{Cell, RowChange, Table};
 use super::schema::Place;
 use super::view::{TableOrigin, View};
 use crate::plan::VDB_NAMESPACE;
@@ -32,27 +32,39 @@ impl RowChanges {
     fn add(&mut self, sequence: usize, table: usize, change: RowChange) -> Result<()> {
         let known = match &change {
             RowChange::Insert { .. } => self.changes.len(),
-            RowChange::Update { key, .. } | RowChange::Delete { key } => *self
-                .by_key
-                .entry((table, key.clone()))
-                .or_insert(self.changes.len()),
+            RowChange::Update { key, .. } | RowChange::Delete { key } => {
+                let key = key
+                    .iter()
+                    .flat_map(|(_, value)| value)
+                    .map(ToString::to_string)
+                    .collect();
+                *self
+                    .by_key
+                    .entry((table, key))
+                    .or_insert(self.changes.len())
+            }
         };
         match (self.changes.get_mut(known), change) {
             (None, change) => self.changes.push((sequence, table, change)),
             (
-                Some((.., RowChange::Update { values, .. })),
-                RowChange::Update { values: more, .. },
+                Some((.., RowChange::Update { old, new, .. })),
+                RowChange::Update {
+                    old: read,
+                    new: more,
+                    ..
+                },
             ) => {
                 if more
                     .iter()
-                    .any(|(column, _)| values.iter().any(|(other, _)| column == other))
+                    .any(|(column, _)| new.iter().any(|(other, _)| column == other))
                 {
                     return Err(err!(
                         XUDY0017,
                         "one query cannot change a column of a row twice"
                     ));
                 }
-                values.extend(more);
+                old.extend(read);
+                new.extend(more);
             }
             (Some((.., earlier)), delete @ RowChange::Delete { .. }) => *earlier = delete,
             _ => {}
@@ -108,8 +120,8 @@ fn values_of(row: &Node, table: &Table) -> Result<BTreeMap<usize, String>> {
     Ok(values)
 }
 
-/// A value in the canonical form of its column's type.
-fn assignment(table: &Table, column: usize, text: Option<&String>) -> Result<Assignment> {
+/// A column's text as a value of its type.
+fn cell(table: &Table, column: usize, text: Option<&String>) -> Result<Cell> {
     let kind = match table.columns[column].kind {
         AtomicType::DateTimeStamp => AtomicType::DateTime,
         kind => kind,
@@ -124,7 +136,7 @@ fn assignment(table: &Table, column: usize, text: Option<&String>) -> Result<Ass
             );
             error
         })?;
-    Ok((column, parsed.map(|value| value.to_string())))
+    Ok((column, parsed))
 }
 
 impl View<'_> {
@@ -213,7 +225,7 @@ impl View<'_> {
         for (row, _) in nodes {
             let values = values_of(row, definition)?
                 .iter()
-                .map(|(column, text)| assignment(definition, *column, Some(text)))
+                .map(|(column, text)| cell(definition, *column, Some(text)))
                 .collect::<Result<_>>()?;
             rows.add(sequence, table, RowChange::Insert { values })?;
         }
@@ -237,19 +249,20 @@ impl View<'_> {
         let sequence = within().map(|edit| edit.sequence).min().unwrap_or_default();
         let own = edits.by_node.get(&row.id()).unwrap_or(&unedited);
         let old = values_of(row, definition)?;
-        let key = || {
-            let key: Vec<_> = definition
-                .key
+        let cells = |columns: &[usize], values: &BTreeMap<usize, String>| -> Result<Vec<Cell>> {
+            columns
                 .iter()
-                .filter_map(|column| old.get(column).cloned())
-                .collect();
-            if key.is_empty() {
+                .map(|&column| cell(definition, column, values.get(&column)))
+                .collect()
+        };
+        let key = || {
+            if definition.key.is_empty() {
                 let Table { schema, name, .. } = definition;
                 return Err(inexpressible(format!(
                     "the rows of {schema}.{name} cannot be changed, as it has no primary key; use SQL"
                 )));
             }
-            Ok(key)
+            cells(&definition.key, &old)
         };
         let (kept, added) = match own.replacement.as_deref() {
             Some([(first, _), more @ ..]) => (Some(first.clone()), more),
@@ -261,20 +274,12 @@ impl View<'_> {
         };
         if let Some(new) = kept {
             let new = values_of(&new, definition)?;
-            let changed =
-                (0..definition.columns.len()).filter(|column| old.get(column) != new.get(column));
-            let values: Vec<_> = changed
-                .map(|column| assignment(definition, column, new.get(&column)))
-                .collect::<Result<_>>()?;
-            if !values.is_empty() {
-                rows.add(
-                    sequence,
-                    table,
-                    RowChange::Update {
-                        key: key()?,
-                        values,
-                    },
-                )?;
+            let changed: Vec<_> = (0..definition.columns.len())
+                .filter(|column| old.get(column) != new.get(column))
+                .collect();
+            if !changed.is_empty() {
+                let (key, old, new) = (key()?, cells(&changed, &old)?, cells(&changed, &new)?);
+                rows.add(sequence, table, RowChange::Update { key, old, new })?;
             }
         } else {
             rows.add(sequence, table, RowChange::Delete { key: key()? })?;

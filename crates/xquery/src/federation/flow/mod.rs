@@ -3,46 +3,18 @@
 //! It errs only towards needing more: what goes into a map, an array or a function item may come
 //! out of any other, and counts as read in full.
 
+mod calls;
+mod paths;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use vdb_xdm::{Axis, Error, ItemType, NodeTest, Result};
-use vdb_xquery_lib::Builtin;
+use vdb_xdm::{Axis, Error, NodeTest, Result};
 
 use super::Scan;
-use super::resolve::{Direct, next_step};
-use super::schema::{Place, Schema, wanted_name};
-use crate::plan::{
-    Clause, Expr, Offset, Op, Part, Path, Predicate, Program, Slot, Step, Update, UpdateKind,
-};
-use crate::suggest;
-
-/// Functions that look at no node's content, and at most hand their arguments on.
-const BLIND: [&str; 14] = [
-    "name",
-    "local-name",
-    "node-name",
-    "namespace-uri",
-    "generate-id",
-    "tail",
-    "reverse",
-    "subsequence",
-    "remove",
-    "insert-before",
-    "unordered",
-    "zero-or-one",
-    "one-or-more",
-    "exactly-one",
-];
-/// Functions that look above a node, or that may give a function that does.
-pub const CLIMBING: [&str; 6] = [
-    "root",
-    "path",
-    "id",
-    "idref",
-    "element-with-id",
-    "function-lookup",
-];
-const IDENTIFYING: [&str; 3] = ["generate-id", "innermost", "outermost"];
+use super::resolve::Direct;
+use super::schema::{Place, Schema};
+use crate::plan::{Clause, Expr, Offset, Op, Part, Program, Slot, Update, UpdateKind};
+pub use calls::CLIMBING;
 
 /// Which tree a node is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -360,129 +332,6 @@ impl Analysis<'_> {
         }
     }
 
-    fn call(&mut self, expr: &Expr) -> Nodes {
-        match &expr.op {
-            Op::Call(index, arguments) => {
-                let callee = self.program.functions[*index].body;
-                for (slot, argument) in arguments.iter().enumerate() {
-                    let nodes = self.nodes(argument);
-                    if matches!(
-                        self.program.functions[*index].signature.parameters[slot].item,
-                        ItemType::Atomic(_)
-                    ) {
-                        self.read(&nodes);
-                    }
-                    self.assign(callee, slot, &nodes);
-                }
-                let result = self.results[callee].clone();
-                if matches!(
-                    self.program.functions[*index].signature.result.item,
-                    ItemType::Atomic(_)
-                ) {
-                    self.read(&result);
-                }
-                result
-            }
-            Op::Closure(index, captures) => {
-                let function = &self.program.functions[*index];
-                for (&slot, capture) in function.captured.iter().zip(captures) {
-                    let nodes = self.nodes(capture);
-                    self.assign(function.body, slot, &nodes);
-                }
-                self.expose(*index);
-                Nodes::new()
-            }
-            Op::Builtin { function, .. } => {
-                let arguments = self.children(expr);
-                self.builtin(function, arguments)
-            }
-            Op::BuiltinReference { function, .. } => {
-                let focus = self.children(expr);
-                let arguments = self.store(&focus);
-                let result = self.builtin(function, arguments);
-                self.store(&result);
-                Nodes::new()
-            }
-            Op::DynamicCall(..)
-            | Op::Partial(..)
-            | Op::Lookup(..)
-            | Op::MapConstructor(_)
-            | Op::SquareArray(_)
-            | Op::CurlyArray(_) => {
-                let operands = self.children(expr);
-                self.store(&operands)
-            }
-            op => {
-                let operands = self.children(expr);
-                self.read(&operands);
-                matches!(op, Op::Construct(_))
-                    .then_some(OTHER)
-                    .into_iter()
-                    .collect()
-            }
-        }
-    }
-
-    /// A function becomes an item, which anything may call.
-    fn expose(&mut self, index: usize) {
-        let function = &self.program.functions[index];
-        let arguments = self.store(&self.results[function.body].clone());
-        (0..function.signature.parameters.len())
-            .for_each(|slot| self.assign(function.body, slot, &arguments));
-    }
-
-    fn builtin(&mut self, function: &Builtin, mut nodes: Nodes) -> Nodes {
-        let name = if *function.name.prefix() == "fn" {
-            function.name.local().as_str()
-        } else {
-            ""
-        };
-        let signature = &function.signature;
-        let is_container = |item: &ItemType| {
-            matches!(
-                item,
-                ItemType::Function(_) | ItemType::Map(..) | ItemType::Array(_)
-            )
-        };
-        if signature
-            .parameters
-            .iter()
-            .chain([&signature.result])
-            .any(|ty| is_container(&ty.item))
-            || matches!(name, "" | "error")
-        {
-            nodes = self.store(&nodes);
-        }
-        if name == "function-lookup" {
-            (0..self.program.functions.len()).for_each(|index| self.expose(index));
-        }
-        if IDENTIFYING.contains(&name) || name == "function-lookup" {
-            self.identify(&nodes);
-        }
-        if CLIMBING.contains(&name) {
-            nodes = self.climb(&nodes);
-            if !matches!(name, "root") {
-                // These look at, or give, any part of the tree.
-                self.read(&nodes);
-                nodes.extend(
-                    self.facts
-                        .needed
-                        .iter()
-                        .filter(|(tree, _)| *tree == Tree::Shared),
-                );
-                nodes = self.store(&nodes);
-            }
-        } else if !BLIND.contains(&name) {
-            self.read(&nodes);
-            nodes.insert(OTHER);
-        }
-        if matches!(signature.result.item, ItemType::Atomic(_)) {
-            Nodes::new()
-        } else {
-            nodes
-        }
-    }
-
     fn clause(&mut self, clause: &Clause) {
         match clause {
             Clause::For(each) => {
@@ -541,107 +390,5 @@ impl Analysis<'_> {
             }
         }
         Nodes::new()
-    }
-
-    fn predicate(&mut self, predicate: &Predicate, nodes: &Nodes) {
-        self.assign_each(predicate.focus.item, nodes);
-        self.nodes(&predicate.test);
-    }
-
-    /// Whether the items are in document order and without repeats, however their rows are selected.
-    fn is_in_order(&self, expr: &Expr) -> bool {
-        match &expr.op {
-            Op::Local(slot) => self.singletons.contains(&(self.body, *slot)),
-            Op::Rows(_)
-            | Op::Documents { .. }
-            | Op::Database
-            | Op::Path(_)
-            | Op::Slice { take: 1, .. } => true,
-            Op::Filter(input, _) | Op::Slice { input, .. } | Op::Pick(input, _) => {
-                self.is_in_order(input)
-            }
-            _ => false,
-        }
-    }
-
-    fn path(&mut self, path: &Path) -> Nodes {
-        let mut nodes = self.nodes(&path.start);
-        if !self.is_in_order(&path.start) {
-            self.identify(&nodes);
-        }
-        let mut steps = &path.steps[..];
-        while let Some((step, axis, rest)) = next_step(steps) {
-            (nodes, steps) = (self.step(&nodes, axis, step), rest);
-            step.predicates
-                .iter()
-                .for_each(|predicate| self.predicate(predicate, &nodes));
-        }
-        nodes
-    }
-
-    fn step(&mut self, from: &Nodes, axis: Axis, step: &Step) -> Nodes {
-        let (mut reached, mut passed) = (Nodes::new(), BTreeSet::new());
-        for &(tree, place) in from {
-            let is_sideways = matches!(axis, Axis::FollowingSibling | Axis::PrecedingSibling)
-                && matches!(place, Place::Row(_));
-            if is_sideways || matches!(axis, Axis::Following | Axis::Preceding) {
-                self.leave(tree);
-            }
-            if tree == Tree::Other {
-                reached.insert(OTHER);
-                continue;
-            }
-            // The name of a file that is read directly is not known here.
-            let admits = |schema: &Schema<'_>, place| match (tree, place) {
-                (Tree::Documents, Place::File(collection, _)) => {
-                    (0..schema.files(collection).map_or(0, <[_]>::len))
-                        .any(|file| schema.admits(Place::File(collection, file), &step.test))
-                }
-                _ => schema.admits(place, &step.test),
-            };
-            for next in self.checked(self.schema.along(place, axis, &step.test)) {
-                if !admits(self.schema, next) {
-                    passed.insert(next);
-                    continue;
-                }
-                let is_inside = matches!(
-                    next,
-                    Place::Row(_) | Place::Column(..) | Place::Text(..) | Place::Within(..)
-                );
-                if !is_inside && !(axis == Axis::DescendantOrSelf && next == place) {
-                    self.leave(tree);
-                }
-                reached.insert((tree, next));
-            }
-        }
-        if reached.is_empty() && !from.is_empty() {
-            self.report_unknown(step, &passed);
-        }
-        self.facts.needed.extend(&reached);
-        reached
-    }
-
-    fn report_unknown(&mut self, step: &Step, passed: &BTreeSet<Place>) {
-        let message = match (wanted_name(&step.test), step.axis) {
-            (Some(name), _) => {
-                let known = passed.iter().filter_map(|&place| self.schema.name(place));
-                format!(
-                    "the common schema has no element \"{name}\" there{}",
-                    suggest::nearest(name, known)
-                )
-            }
-            (None, Axis::Attribute) => {
-                "rows have no attributes; a column is a child element".into()
-            }
-            _ => return,
-        };
-        if self
-            .facts
-            .unknown_names
-            .iter()
-            .all(|(_, at)| *at != step.at)
-        {
-            self.facts.unknown_names.push((message, step.at));
-        }
     }
 }

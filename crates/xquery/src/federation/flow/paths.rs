@@ -1,0 +1,116 @@
+//! Where steps lead, and whether they leave a tree that is read directly.
+
+use std::collections::BTreeSet;
+
+use vdb_xdm::Axis;
+
+use super::{Analysis, Nodes, OTHER, Tree};
+use crate::federation::resolve::next_step;
+use crate::federation::schema::{Place, Schema, wanted_name};
+use crate::plan::{Expr, Op, Path, Predicate, Step};
+use crate::suggest;
+
+impl Analysis<'_> {
+    pub(super) fn predicate(&mut self, predicate: &Predicate, nodes: &Nodes) {
+        self.assign_each(predicate.focus.item, nodes);
+        self.nodes(&predicate.test);
+    }
+
+    /// Whether the items are in document order and without repeats, however their rows are selected.
+    pub(super) fn is_in_order(&self, expr: &Expr) -> bool {
+        match &expr.op {
+            Op::Local(slot) => self.singletons.contains(&(self.body, *slot)),
+            Op::Rows(_)
+            | Op::Documents { .. }
+            | Op::Database
+            | Op::Path(_)
+            | Op::Slice { take: 1, .. } => true,
+            Op::Filter(input, _) | Op::Slice { input, .. } | Op::Pick(input, _) => {
+                self.is_in_order(input)
+            }
+            _ => false,
+        }
+    }
+
+    pub(super) fn path(&mut self, path: &Path) -> Nodes {
+        let mut nodes = self.nodes(&path.start);
+        if !self.is_in_order(&path.start) {
+            self.identify(&nodes);
+        }
+        let mut steps = &path.steps[..];
+        while let Some((step, axis, rest)) = next_step(steps) {
+            (nodes, steps) = (self.step(&nodes, axis, step), rest);
+            step.predicates
+                .iter()
+                .for_each(|predicate| self.predicate(predicate, &nodes));
+        }
+        nodes
+    }
+
+    fn step(&mut self, from: &Nodes, axis: Axis, step: &Step) -> Nodes {
+        let (mut reached, mut passed) = (Nodes::new(), BTreeSet::new());
+        for &(tree, place) in from {
+            let is_sideways = matches!(axis, Axis::FollowingSibling | Axis::PrecedingSibling)
+                && matches!(place, Place::Row(_));
+            if is_sideways || matches!(axis, Axis::Following | Axis::Preceding) {
+                self.leave(tree);
+            }
+            if tree == Tree::Other {
+                reached.insert(OTHER);
+                continue;
+            }
+            // The name of a file that is read directly is not known here.
+            let admits = |schema: &Schema<'_>, place| match (tree, place) {
+                (Tree::Documents, Place::File(collection, _)) => {
+                    (0..schema.files(collection).map_or(0, <[_]>::len))
+                        .any(|file| schema.admits(Place::File(collection, file), &step.test))
+                }
+                _ => schema.admits(place, &step.test),
+            };
+            for next in self.checked(self.schema.along(place, axis, &step.test)) {
+                if !admits(self.schema, next) {
+                    passed.insert(next);
+                    continue;
+                }
+                let is_inside = matches!(
+                    next,
+                    Place::Row(_) | Place::Column(..) | Place::Text(..) | Place::Within(..)
+                );
+                let stays = axis == Axis::DescendantOrSelf && next == place;
+                if !is_inside && !stays {
+                    self.leave(tree);
+                }
+                reached.insert((tree, next));
+            }
+        }
+        if reached.is_empty() && !from.is_empty() {
+            self.report_unknown(step, &passed);
+        }
+        self.facts.needed.extend(&reached);
+        reached
+    }
+
+    fn report_unknown(&mut self, step: &Step, passed: &BTreeSet<Place>) {
+        let message = match (wanted_name(&step.test), step.axis) {
+            (Some(name), _) => {
+                let known = passed.iter().filter_map(|&place| self.schema.name(place));
+                format!(
+                    "the common schema has no element \"{name}\" there{}",
+                    suggest::nearest(name, known)
+                )
+            }
+            (None, Axis::Attribute) => {
+                "rows have no attributes; a column is a child element".into()
+            }
+            _ => return,
+        };
+        if self
+            .facts
+            .unknown_names
+            .iter()
+            .all(|(_, at)| *at != step.at)
+        {
+            self.facts.unknown_names.push((message, step.at));
+        }
+    }
+}
