@@ -1,8 +1,10 @@
 # make demo                     a private PostgreSQL with two sources attached
 # make install [PG_CONFIG=...]  install a release build
+# make package                  a .deb and a tarball in target/packages
 # make test [T='pytest args']   all tests, or with T only the chosen SQL tests
 # make test-on PG=18 [T=...]    the SQL tests on another PostgreSQL, from conda-forge
 # make bench [B='suite ...']    time vdb beside its peers
+# make soak [S='flags']         a long load, under which nothing may grow
 # make lint
 #
 # VDB_LIBRARY=/path/libvdb.so makes demo, test and bench use that library and build nothing.
@@ -24,7 +26,7 @@ LIBRARY_DIR = $(DESTDIR)$(shell $(PG_CONFIG) --pkglibdir)
 library = $(or $(VDB_LIBRARY),$(CARGO_TARGET_DIR)/$(1)/libvdb.so)
 python = PG_CONFIG=$(PG_CONFIG) VDB_LIBRARY=$(call library,$(1)) PYTHONPATH=tests $(BIN)/python
 
-.PHONY: build build-dev install test test-crates test-on lint bench
+.PHONY: build build-dev install package demo demo-psql demo-stop test test-crates test-on lint bench soak
 .NOTPARALLEL:
 
 build: setup-build
@@ -44,6 +46,17 @@ install: build
 	$(SUDO) install -D -m 755 $(call library,release) $(LIBRARY_DIR)/vdb.so
 	$(SUDO) install -D -m 644 -t $(EXTENSION_DIR) vdb.control $(CARGO_TARGET_DIR)/vdb--$(VERSION).sql $(wildcard sql/vdb--*.sql)
 
+package: PACKAGES ?= $(CARGO_TARGET_DIR)/packages
+package: build
+	tree=$$(mktemp -d) && trap 'rm -rf $$tree' EXIT && $(MAKE) -s install DESTDIR=$$tree \
+		&& .ci/package $$tree $(PACKAGES) $(VERSION) $(PG_MAJOR)
+
+demo: build setup-demo
+	@examples/demo/run start $(PG_CONFIG)
+
+demo-psql demo-stop:
+	@examples/demo/run $(@:demo-%=%)
+
 test: build-dev setup-test $(if $(T),,test-crates)
 	$(call python,debug) -m pytest $(T)
 
@@ -62,3 +75,6 @@ lint: setup-build setup-test setup-bench
 
 bench: build setup-test setup-bench
 	$(call python,release) bench/run.py $(B)
+
+soak: build setup-test
+	$(call python,release) bench/soak.py $(S)

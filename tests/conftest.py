@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from harness import MariaDB, MySQL, Postgres, Proxy, SQLite, new_folder
+from harness import ROOT, MariaDB, MySQL, Postgres, Proxy, SQLite, copy_into, new_folder
 
 
 @pytest.fixture(scope="session")
@@ -103,3 +103,16 @@ def new_mariadb(cleanup):
 def proxy(cleanup):
     """`proxy(port)` puts a proxy before a server."""
     return lambda port: cleanup(Proxy(port))
+
+
+@pytest.fixture
+def hr(mariadb):
+    """The demo's employee database, on MariaDB."""
+    mariadb.run((ROOT / "examples/demo/hr.sql").read_text())
+    return mariadb
+
+
+@pytest.fixture
+def org(folder):
+    """A folder with the demo's organisation chart."""
+    return copy_into(folder, ROOT / "examples/demo/org")

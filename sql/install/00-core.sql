@@ -8,5 +8,9 @@ CREATE FUNCTION vdb.handler() RETURNS fdw_handler
     AS 'MODULE_PATHNAME', 'vdb_handler' LANGUAGE c STRICT;
 COMMENT ON FUNCTION vdb.handler IS 'The callbacks of the vdb foreign data wrapper';
 
-CREATE FOREIGN DATA WRAPPER vdb HANDLER vdb.handler;
+CREATE FUNCTION vdb.validator(options text[], catalog oid) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'vdb_validator';
+COMMENT ON FUNCTION vdb.validator IS 'Checks the options of servers, user mappings, tables and columns';
+
+CREATE FOREIGN DATA WRAPPER vdb HANDLER vdb.handler VALIDATOR vdb.validator;
 COMMENT ON FOREIGN DATA WRAPPER vdb IS 'Databases, XML collections and files as foreign tables';

@@ -1,7 +1,9 @@
 //! The SQL functions.
 
 mod checksum;
+pub mod common_schema;
 mod matching;
 mod publish;
 mod recode;
 mod sensors;
+mod sources;

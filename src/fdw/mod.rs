@@ -5,3 +5,5 @@ pub mod plan;
 pub mod request;
 pub mod scan;
 pub mod selectivity;
+pub mod import;
+pub mod validator;

@@ -28,6 +28,7 @@ fn vdb_handler(call: &mut Call) -> Result<()> {
         unsafe { PgBox::<pg_sys::FdwRoutine>::alloc_node(pg_sys::NodeTag::T_FdwRoutine) };
     super::planner::register(&mut routine);
     super::executor::register(&mut routine);
+    routine.ImportForeignSchema = Some(super::ddl::import_foreign_schema);
 
     call.result = Some(Datum::from(routine.into_pg()));
     Ok(())

@@ -10,6 +10,7 @@ pub mod backend;
 pub mod call;
 pub mod catalog;
 pub mod datum;
+pub mod ddl;
 pub mod describe;
 pub mod error;
 mod executor;

@@ -20,17 +20,30 @@ pub type Row = Vec<Value<'static>>;
 
 /// Runs a query under the calling statement's snapshot, so it does not see that statement's writes.
 pub fn query(sql: &str, params: &[Value<'_>]) -> Vec<Row> {
-    run(sql, params, true).0
+    perform(sql, params, true).0
 }
 
 /// Runs any statements, each under a fresh snapshot, and gives the last one's rows.
 pub fn execute(sql: &str, params: &[Value<'_>]) -> Vec<Row> {
-    run(sql, params, false).0
+    perform(sql, params, false).0
+}
+
+/// As [`execute`], for statements without parameters or a result.
+pub fn run(sql: &str) {
+    execute(sql, &[]);
+}
+
+/// As [`execute`], for a query of text parameters whose one value is JSON.
+pub fn json<T: serde::de::DeserializeOwned>(sql: &str, params: &[&str]) -> Result<T> {
+    let params: Vec<_> = params.iter().map(|&param| Value::text(param)).collect();
+    let rows = execute(sql, &params);
+    let text = rows.first().and_then(|row| row.first()?.as_str());
+    serde_json::from_str(text.unwrap_or("null")).map_err(vdb_model::Error::internal)
 }
 
 /// As [`execute`], but gives the number of rows affected.
 pub fn modify(sql: &str, params: &[Value<'_>]) -> u64 {
-    run(sql, params, false).1
+    perform(sql, params, false).1
 }
 
 /// Streams a query's rows in bounded memory. `read_only` chooses between the snapshots of
@@ -71,7 +84,7 @@ pub fn each(
     }
 }
 
-fn run(sql: &str, params: &[Value<'_>], read_only: bool) -> (Vec<Row>, u64) {
+fn perform(sql: &str, params: &[Value<'_>], read_only: bool) -> (Vec<Row>, u64) {
     // SAFETY: as in `each`.
     unsafe {
         connected(params, |args| {

@@ -71,6 +71,11 @@ pub fn quote_identifier(name: &str) -> String {
     unsafe { from_c(pg_sys::quote_identifier(to_c(name))) }
 }
 
+/// A name within a schema, as SQL needs it written.
+pub fn qualified(schema: &str, name: &str) -> String {
+    format!("{}.{}", quote_identifier(schema), quote_identifier(name))
+}
+
 /// A string constant of SQL.
 pub fn quote_literal(text: &str) -> String {
     // SAFETY: takes and returns terminated strings.

@@ -1,0 +1,243 @@
+//! What a column's type and its table's checks say, as XML Schema facets.
+//!
+//! Checks come in each source's own SQL. Only conjuncts that read alike in all of them are taken:
+//! comparisons with a number, BETWEEN, IN, and bounds on `char_length`.
+
+use vdb_model::Check;
+
+use super::catalog::Column;
+use super::xs_type::XsType;
+
+/// A facet's name and value.
+pub type Facet = (&'static str, String);
+
+/// Longer checks are left to `xs:appinfo`, which bounds the recursion here.
+const MAX_TOKENS: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq)]
+enum Token {
+    /// A keyword or a bare name, in lower case.
+    Word(String),
+    Name(String),
+    /// A number or a string.
+    Literal(String),
+    Symbol(String),
+}
+
+/// The conjuncts of a table's checks.
+pub struct Conditions(Vec<Vec<Token>>);
+
+impl Conditions {
+    pub fn of(checks: &[Check]) -> Self {
+        let mut conjuncts = Vec::new();
+        for tokens in checks.iter().filter_map(|c| tokenize(&c.expression)) {
+            split(&tokens, &mut conjuncts);
+        }
+        Self(conjuncts)
+    }
+
+    /// The facets of a column that come from checks.
+    pub fn facets(&self, column: &Column) -> Vec<Facet> {
+        let mut facets: Vec<Facet> = Vec::new();
+        for found in self.0.iter().filter_map(|c| conjunct_facets(c, column)) {
+            // XML Schema takes one lower bound, one upper bound and one list.
+            let taken = |new: &Facet| facets.iter().any(|old| old.0[..3] == new.0[..3]);
+            if !found.iter().any(taken) {
+                facets.extend(found);
+            }
+        }
+        facets
+    }
+}
+
+/// The facets of a column that come from its type.
+pub fn of_type(column: &Column) -> Vec<Facet> {
+    let (digits, scale) = ((column.modifier - 4) >> 16, (column.modifier - 4) & 0xffff);
+    if let Some(length) = column.max_length() {
+        vec![("maxLength", length.to_string())]
+    } else if column.xs_type() == XsType::Decimal && column.modifier > 4 && scale <= digits {
+        vec![
+            ("totalDigits", digits.to_string()),
+            ("fractionDigits", scale.to_string()),
+        ]
+    } else {
+        let label = |label: &String| ("enumeration", label.clone());
+        column.labels.iter().map(label).collect()
+    }
+}
+
+fn conjunct_facets(tokens: &[Token], column: &Column) -> Option<Vec<Facet>> {
+    use Token::{Literal, Name, Symbol, Word};
+    let ty = column.xs_type();
+    let is_column = |token: &Token| match token {
+        Word(word) => word.eq_ignore_ascii_case(&column.remote_name),
+        Name(name) => *name == column.remote_name,
+        _ => false,
+    };
+    let bound = |name, value: &String| ty.has_number(value).then(|| (name, value.clone()));
+    let choice = |token: &Token| match token {
+        Literal(value) if ty == XsType::String => Some(("enumeration", value.clone())),
+        Literal(value) => bound("enumeration", value),
+        _ => None,
+    };
+    let choices = |list: &[Token]| list.iter().filter(|t| !t.is(",")).map(choice).collect();
+    match tokens {
+        [subject, Symbol(operator), Literal(value)] if is_column(subject) => {
+            let name = match operator.as_str() {
+                ">=" => "minInclusive",
+                ">" => "minExclusive",
+                "<=" => "maxInclusive",
+                "<" => "maxExclusive",
+                _ => return None,
+            };
+            Some(vec![bound(name, value)?])
+        }
+        [subject, between, Literal(low), _, Literal(high)]
+            if is_column(subject) && between.is("between") =>
+        {
+            Some(vec![
+                bound("minInclusive", low)?,
+                bound("maxInclusive", high)?,
+            ])
+        }
+        [function, subject, Symbol(operator), Literal(value)]
+            if function.is("char_length") && is_column(subject) && ty == XsType::String =>
+        {
+            let length: u32 = value.parse().ok()?;
+            let (name, length) = match operator.as_str() {
+                ">=" => ("minLength", length),
+                ">" => ("minLength", length.checked_add(1)?),
+                "<=" => ("maxLength", length),
+                "<" => ("maxLength", length.checked_sub(1)?),
+                _ => return None,
+            };
+            Some(vec![(name, length.to_string())])
+        }
+        [subject, word, list @ ..] if is_column(subject) && word.is("in") => choices(list),
+        [subject, equals, any, array, list @ ..]
+            if is_column(subject) && equals.is("=") && any.is("any") && array.is("array") =>
+        {
+            choices(list)
+        }
+        _ => None,
+    }
+}
+
+impl Token {
+    fn is(&self, text: &str) -> bool {
+        matches!(self, Self::Word(own) | Self::Symbol(own) if own == text)
+    }
+}
+
+/// Adds the conditions that must all hold, without their brackets and harmless casts.
+fn split(tokens: &[Token], conjuncts: &mut Vec<Vec<Token>>) {
+    let mut depth = 0;
+    let mut top_level = Vec::new();
+    for (at, token) in tokens.iter().enumerate() {
+        depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+        if depth == 0 {
+            top_level.push(at);
+        }
+    }
+    if top_level == [tokens.len().wrapping_sub(1)] && tokens[0].is("(") {
+        return split(&tokens[1..tokens.len() - 1], conjuncts);
+    }
+    let weaker = |&at: &usize| ["or", "xor", "||", "case"].iter().any(|w| tokens[at].is(w));
+    if top_level.iter().any(weaker) {
+        return;
+    }
+    let mut in_between = false;
+    for at in top_level {
+        if tokens[at].is("and") && !std::mem::take(&mut in_between) {
+            split(&tokens[..at], conjuncts);
+            return split(&tokens[at + 1..], conjuncts);
+        }
+        in_between |= tokens[at].is("between");
+    }
+    conjuncts.push(bare(tokens));
+}
+
+/// Drops brackets, and the casts that PostgreSQL prints but that change no value.
+fn bare(tokens: &[Token]) -> Vec<Token> {
+    const BRACKETS: [&str; 4] = ["(", ")", "[", "]"];
+    const WIDE: [&str; 7] = [
+        "text",
+        "bpchar",
+        "character",
+        "varying",
+        "numeric",
+        "double",
+        "precision",
+    ];
+    let mut kept: Vec<Token> = Vec::new();
+    let mut in_cast = false;
+    for token in tokens.iter().filter(|t| !BRACKETS.iter().any(|b| t.is(b))) {
+        let after_literal = matches!(kept.last(), Some(Token::Literal(_)));
+        let harmless = WIDE.iter().any(|w| token.is(w)) || (after_literal && token.is("integer"));
+        in_cast = token.is("::") || (in_cast && harmless);
+        if !in_cast {
+            kept.push(token.clone());
+        }
+    }
+    kept
+}
+
+/// `None` where the dialects read the text differently.
+fn tokenize(sql: &str) -> Option<Vec<Token>> {
+    if sql.contains('\\') || sql.contains("--") || sql.contains("/*") {
+        return None;
+    }
+    let mut tokens = Vec::new();
+    let mut rest = sql.trim_start();
+    while let Some(first) = rest.chars().next() {
+        let span = |part: fn(char) -> bool| {
+            let after = &rest[first.len_utf8()..];
+            rest.split_at(first.len_utf8() + after.find(|c| !part(c)).unwrap_or(after.len()))
+        };
+        let negative = first == '-' && rest[1..].starts_with(|c: char| c.is_ascii_digit());
+        let (token, after) = if matches!(first, '\'' | '"' | '`') {
+            let (text, after) = quoted(&rest[1..], first)?;
+            let token = if first == '\'' {
+                Token::Literal(text)
+            } else {
+                Token::Name(text)
+            };
+            (token, after)
+        } else if first.is_ascii_digit() || negative {
+            let (text, after) = span(|c| c.is_alphanumeric() || c == '.');
+            (Token::Literal(text.into()), after)
+        } else if first.is_alphabetic() || first == '_' {
+            let (text, after) = span(|c| c.is_alphanumeric() || c == '_');
+            (Token::Word(text.to_lowercase()), after)
+        } else {
+            let joins = "<>=!:|".contains(first);
+            let (text, after) = span(if joins {
+                |c| "<>=:|".contains(c)
+            } else {
+                |_| false
+            });
+            (Token::Symbol(text.into()), after)
+        };
+        // MySQL writes a string's character set before it.
+        if !matches!(&token, Token::Word(word) if word.starts_with('_') && after.starts_with('\''))
+        {
+            tokens.push(token);
+        }
+        rest = after.trim_start();
+    }
+    (tokens.len() <= MAX_TOKENS).then_some(tokens)
+}
+
+/// The text up to the closing quote, where a doubled one stands for itself, and what follows.
+fn quoted(mut rest: &str, quote: char) -> Option<(String, &str)> {
+    let mut text = String::new();
+    loop {
+        let (part, after) = rest.split_once(quote)?;
+        text += part;
+        match after.strip_prefix(quote) {
+            Some(more) => rest = more,
+            None => return Some((text, after)),
+        }
+        text.push(quote);
+    }
+}

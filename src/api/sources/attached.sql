@@ -1,0 +1,30 @@
+-- The server $1 with its foreign tables.
+SELECT json_build_object(
+    'name', s.srvname, 'owner', s.srvowner::int8, 'owner_name', pg_get_userbyid(s.srvowner),
+    'has_schema', EXISTS (SELECT FROM pg_namespace WHERE nspname = s.srvname),
+    'tables', ARRAY(
+        SELECT json_build_object(
+            'schema', n.nspname, 'name', c.relname, 'options', vdb.options(t.ftoptions),
+            'comment', obj_description(c.oid, 'pg_class'), 'view', v.view::regclass::text,
+            'columns', ARRAY(
+                SELECT json_build_object(
+                    'name', attname, 'sql_type', format_type(atttypid, atttypmod), 'not_null', attnotnull,
+                    'options', vdb.options(attfdwoptions), 'comment', col_description(c.oid, attnum))
+                FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+            'dependents', ARRAY(
+                SELECT json_build_array(
+                    coalesce(r.ev_class::regclass::text, pg_describe_object(d.classid, d.objid, 0)),
+                    (SELECT attname FROM pg_attribute WHERE attrelid = d.refobjid AND attnum = d.refobjsubid))
+                FROM pg_depend d LEFT JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
+                WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid IN (c.oid, v.view) AND d.deptype = 'n'
+                  AND d.classid IN ('pg_rewrite'::regclass, 'pg_proc'::regclass, 'pg_policy'::regclass)
+                  AND (r.ev_class = v.view) IS NOT TRUE),
+            'parents', ARRAY(SELECT inhparent::regclass::text FROM pg_inherits WHERE inhrelid = c.oid))
+        FROM pg_foreign_table t
+        JOIN pg_class c ON c.oid = t.ftrelid
+        JOIN pg_namespace n ON n.oid = c.relnamespace
+        LEFT JOIN vdb.table_views v ON v.foreign_table = c.oid
+        WHERE t.ftserver = s.oid
+        ORDER BY n.nspname, c.relname))
+FROM pg_foreign_server s
+WHERE s.srvname = $1::name

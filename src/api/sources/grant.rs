@@ -1,0 +1,212 @@
+//! `vdb_grant` and `vdb_revoke`: all that a role needs to use a source.
+
+use std::collections::BTreeSet;
+
+use vdb_model::{Error, Options, Result, SqlState, Value};
+
+use super::Attached;
+use crate::fdw::import::options_clause;
+use crate::pg::call::sql_function;
+use crate::pg::text::quote_identifier;
+use crate::pg::{Call, Oid, backend, ddl, spi};
+
+/// Marks a mapping as a copy, which `vdb_grant` renews and `vdb_revoke` drops.
+const GRANTED: &str = "granted";
+
+/// A role, or PUBLIC.
+struct Grantee {
+    oid: Oid,
+    name: String,
+    sql: String,
+}
+
+sql_function!(vdb_grant);
+fn vdb_grant(call: &mut Call) -> Result<()> {
+    let source = Attached::find(&call.required(1, "source")?, "grant")?;
+    let grantee = Grantee::named(call.required(0, "role")?);
+    let privileges = match call.required(2, "access")?.to_lowercase().as_str() {
+        "read" => "SELECT",
+        "write" => "SELECT, INSERT, UPDATE, DELETE",
+        other => {
+            return Err(Error::new(
+                SqlState::INVALID_PARAMETER,
+                format!("invalid access \"{other}\""),
+            )
+            .with_hint("Give 'read' or 'write'."));
+        }
+    };
+    // Revoking first would take from the owner what it has as the owner.
+    if grantee.oid != source.owner() {
+        source.revoke(&grantee);
+        source.grant(&grantee, privileges);
+        source.copy_mapping(&grantee)?;
+    }
+    Ok(())
+}
+
+sql_function!(vdb_revoke);
+fn vdb_revoke(call: &mut Call) -> Result<()> {
+    let source = Attached::find(&call.required(1, "source")?, "revoke")?;
+    let grantee = Grantee::named(call.required(0, "role")?);
+    if grantee.oid == source.owner() {
+        return Err(Error::new(
+            SqlState(*b"0LP01"),
+            format!("role \"{}\" owns the source", grantee.name),
+        )
+        .with_hint("Use vdb_detach() to remove the source."));
+    }
+    source.revoke(&grantee);
+    Ok(())
+}
+
+/// Makes a mapping, whose options reach no log and no statistics.
+pub(super) fn create_mapping(role_sql: &str, server: &str, options: &Options) {
+    let shown = format!(
+        "CREATE USER MAPPING FOR {role_sql} SERVER {}",
+        quote_identifier(server)
+    );
+    ddl::run_secret(&format!("{shown} {}", options_clause(options)), &shown);
+}
+
+impl Grantee {
+    fn named(name: String) -> Self {
+        match name.eq_ignore_ascii_case("public") {
+            true => Self {
+                oid: Oid::INVALID,
+                name: "public".into(),
+                sql: "PUBLIC".into(),
+            },
+            false => Self {
+                oid: ddl::role_named(&name),
+                sql: quote_identifier(&name),
+                name,
+            },
+        }
+    }
+}
+
+impl Attached {
+    fn grant(&self, grantee: &Grantee, privileges: &str) {
+        let role = &grantee.sql;
+        for objects in self.objects() {
+            spi::run(&objects.statement("GRANT", privileges, &format!("TO {role}")));
+        }
+    }
+
+    fn revoke(&self, grantee: &Grantee) {
+        let role = &grantee.sql;
+        for objects in self
+            .objects()
+            .iter()
+            .filter(|objects| !matches!(objects, Objects::SharedSchema(_)))
+        {
+            spi::run(&objects.statement("REVOKE", "ALL", &format!("FROM {role}")));
+        }
+        if ddl::own_mapping(grantee.oid, self.server)
+            .is_some_and(|options| options.get(GRANTED).is_some())
+        {
+            spi::run(&format!(
+                "DROP USER MAPPING FOR {role} SERVER {}",
+                quote_identifier(&self.name)
+            ));
+        }
+    }
+
+    fn objects(&self) -> Vec<Objects> {
+        let mut schemas: BTreeSet<_> = self
+            .tables
+            .iter()
+            .map(|table| table.presented_schema())
+            .collect();
+        schemas.extend(self.has_schema.then_some(self.name.as_str()));
+        let mut objects = Vec::new();
+        for schema in schemas {
+            let quoted = quote_identifier(schema);
+            if self.owns_schema(schema) {
+                let owner = quote_identifier(&self.owner_name);
+                objects.extend([
+                    Objects::OwnSchema(quoted.clone()),
+                    Objects::LaterTables {
+                        owner,
+                        schema: quoted,
+                    },
+                ]);
+            } else if schema != "public" {
+                objects.push(Objects::SharedSchema(quoted));
+            }
+        }
+        let names: Vec<_> = self
+            .tables
+            .iter()
+            .map(|t| t.view.clone().unwrap_or_else(|| t.sql_name()))
+            .collect();
+        objects.extend((!names.is_empty()).then(|| Objects::Tables(names.join(", "))));
+        objects
+    }
+
+    /// Gives the grantee the owner's account at the source, unless it has one of its own.
+    fn copy_mapping(&self, grantee: &Grantee) -> Result<()> {
+        let caller = backend::current_user();
+        let original = [self.owner(), caller]
+            .into_iter()
+            .find_map(|role| ddl::own_mapping(role, self.server));
+        let (Some(mut options), None) = (original, ddl::own_mapping(grantee.oid, self.server))
+        else {
+            return Ok(());
+        };
+        options.0.remove("password_required");
+        // pg_user_mappings shows a role its own options if it has USAGE on the server.
+        let has_usage = "SELECT 1 WHERE has_server_privilege($1::name, $2, 'USAGE')";
+        if options.0.keys().any(|name| name != "user")
+            && !ddl::has_privileges_of(grantee.oid, self.owner())
+            && !spi::execute(
+                has_usage,
+                &[Value::text(&grantee.name), Value::text(&self.name)],
+            )
+            .is_empty()
+        {
+            let message = format!(
+                "role \"{}\" could read the password of source \"{}\"",
+                grantee.name, self.name
+            );
+            return Err(Error::new(SqlState(*b"0LP01"), message)
+                .with_hint("Revoke its USAGE on the foreign server, or create a user mapping of its own first."));
+        }
+        // A superuser who shares an account without a password means to.
+        if backend::is_superuser(caller) && options.get("password").is_none() {
+            options.set("password_required", "false");
+        }
+        options.set(GRANTED, "true");
+        create_mapping(&grantee.sql, &self.name, &options);
+        Ok(())
+    }
+}
+
+/// What privileges are given on, by quoted names.
+enum Objects {
+    OwnSchema(String),
+    /// The role may need it for other tables, so its USAGE is never revoked.
+    SharedSchema(String),
+    LaterTables {
+        owner: String,
+        schema: String,
+    },
+    Tables(String),
+}
+
+impl Objects {
+    /// The GRANT or REVOKE statement.
+    fn statement(&self, verb: &str, privileges: &str, whom: &str) -> String {
+        match self {
+            Self::OwnSchema(schema) | Self::SharedSchema(schema) => {
+                format!("{verb} USAGE ON SCHEMA {schema} {whom}")
+            }
+            Self::LaterTables { owner, schema } => {
+                format!(
+                    "ALTER DEFAULT PRIVILEGES FOR ROLE {owner} IN SCHEMA {schema} {verb} {privileges} ON TABLES {whom}"
+                )
+            }
+            Self::Tables(names) => format!("{verb} {privileges} ON {names} {whom}"),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The functions that attach, synchronise, share and detach sources.
+
+mod attach;
+mod detach;
+mod grant;
+mod health;
+mod sync;
+
+use serde::Deserialize;
+use vdb_model::{Error, Result, SqlState};
+
+use crate::fdw::import::{Definition, FOREIGN_SUFFIX};
+use crate::fdw::validator::permitted;
+use crate::pg::text::qualified;
+use crate::pg::{Oid, backend, catalog, ddl, spi};
+
+/// A source that the current user may manage, with its foreign tables.
+#[derive(Deserialize)]
+struct Attached {
+    #[serde(skip)]
+    server: Oid,
+    name: String,
+    owner: u32,
+    owner_name: String,
+    /// Whether there is a schema of the source's name, as `vdb_attach` makes.
+    has_schema: bool,
+    tables: Vec<ForeignTable>,
+}
+
+#[derive(Deserialize)]
+struct ForeignTable {
+    schema: String,
+    #[serde(flatten)]
+    definition: Definition,
+    /// The view that the option `views` put before it.
+    view: Option<String>,
+    /// What depends on it or on that view, and on which column; on none in particular if it is null.
+    dependents: Vec<(String, Option<String>)>,
+    /// The tables that it is a partition or a child of.
+    parents: Vec<String>,
+}
+
+impl Attached {
+    /// Finds the source, or says that the current user may not do `action` to it.
+    fn find(name: &str, action: &str) -> Result<Self> {
+        let server = catalog::server_named(name).ok_or_else(|| {
+            Error::new(
+                SqlState::UNDEFINED_OBJECT,
+                format!("source \"{name}\" does not exist"),
+            )
+            .with_hint("The view vdb.sources lists the sources.")
+        })?;
+        let found: Self = spi::json(include_str!("attached.sql"), &[name])?;
+        let allowed = ddl::has_privileges_of(backend::current_user(), found.owner());
+        permitted(
+            allowed,
+            &format!("{action} source \"{name}\""),
+            "its owner or a superuser",
+        )?;
+        Ok(Self { server, ..found })
+    }
+
+    fn owner(&self) -> Oid {
+        Oid::from_u32(self.owner)
+    }
+
+    /// Whether a schema is the source's own, and not one that it shares, such as `public`.
+    fn owns_schema(&self, schema: &str) -> bool {
+        schema == self.name && schema != "public"
+    }
+}
+
+impl ForeignTable {
+    fn sql_name(&self) -> String {
+        qualified(&self.schema, &self.definition.name)
+    }
+
+    /// The schema in which users see it.
+    fn presented_schema(&self) -> &str {
+        let outer = self
+            .view
+            .as_ref()
+            .and(self.schema.strip_suffix(FOREIGN_SUFFIX));
+        outer.unwrap_or(&self.schema)
+    }
+
+    /// The statements that drop it, which fail if anything else depends on it.
+    fn drop_sql(&self) -> String {
+        let view = self.view.as_ref().map(|view| format!("DROP VIEW {view};"));
+        format!(
+            "{} DROP FOREIGN TABLE {};",
+            view.unwrap_or_default(),
+            self.sql_name()
+        )
+    }
+}

@@ -1,0 +1,278 @@
+"""Who may do what, and where secrets may appear."""
+
+import socket
+import struct
+import threading
+
+import pytest
+
+from harness import give
+
+DENIED = "42501"
+SECRET = "my-s3cret"
+
+
+@pytest.fixture
+def maker(db):
+    """A role that may define sources, and is no superuser."""
+    role = db.new_role()
+    db.run(f"GRANT USAGE ON FOREIGN DATA WRAPPER vdb TO {role.user}; GRANT CREATE ON DATABASE {db.name} TO {role.user}")
+    return role
+
+
+def test_one_grant_lets_a_role_query_but_not_read_the_password(db, hr):
+    db.attach("hr", hr.url)
+    ann = db.new_role()
+    assert ann.error("SELECT * FROM hr.employee").sqlstate == DENIED
+    db.run("SELECT vdb_grant(%s, 'hr')", ann.user)
+    assert ann.value("SELECT count(*) FROM hr.employee") == 4
+    for place in ["pg_user_mappings", "information_schema.user_mapping_options", "pg_foreign_server", "vdb.sources"]:
+        assert SECRET not in str(ann.rows(f"SELECT * FROM {place}"))
+    for attempt in [
+        "SELECT * FROM pg_user_mapping",
+        "DELETE FROM hr.salary",
+        "ALTER SERVER hr OPTIONS (SET url 'mysql://127.0.0.1:1/x')",
+        "CREATE FOREIGN TABLE pg_temp.t (n int) SERVER hr",
+        "SELECT vdb_sync('hr')",
+        "SELECT vdb_detach('hr')",
+        f"SELECT vdb_grant('{ann.user}', 'hr', 'write')",
+        "SELECT vdb_revoke('postgres', 'hr')",
+    ]:
+        assert ann.error(attempt).sqlstate in (DENIED, "3F000"), attempt
+
+
+def test_access_can_be_raised_lowered_and_revoked(db, hr):
+    db.attach("hr", hr.url)
+    ann = db.new_role()
+    db.run("SELECT vdb_grant(%s, 'hr', 'write')", ann.user)
+    ann.run("UPDATE hr.salary SET salary = 1 WHERE id = 1")
+    assert hr.value("SELECT salary FROM salary WHERE id = 1") == 1
+    db.run("SELECT vdb_grant(%s, 'hr', 'read')", ann.user)
+    assert ann.error("UPDATE hr.salary SET salary = 2").sqlstate == DENIED
+    assert "write" in db.error("SELECT vdb_grant(%s, 'hr', 'all')", ann.user).hint
+    db.run("SELECT vdb_revoke(%s, 'hr')", ann.user)
+    assert ann.error("SELECT * FROM hr.employee").sqlstate == DENIED
+    db.run(f"DROP ROLE {ann.user}")
+
+
+@pytest.mark.parametrize("public", [False, True])
+def test_a_grant_reaches_a_groups_members(db, hr, public):
+    db.attach("hr", hr.url)
+    group = db.new_role().user
+    member = db.new_role(f"IN ROLE {group}")
+    db.run("SELECT vdb_grant(%s, 'hr')", "public" if public else group)
+    assert member.value("SELECT count(*) FROM hr.employee") == 4
+    assert SECRET not in str(member.rows("SELECT * FROM pg_user_mappings"))
+
+
+def test_no_password_is_copied_to_a_role_that_could_read_it(db, hr):
+    db.attach("hr", hr.url)
+    ann = db.new_role()
+    db.run(f"GRANT USAGE ON FOREIGN SERVER hr TO {ann.user}")
+    assert "USAGE" in db.error("SELECT vdb_grant(%s, 'hr')", ann.user)
+
+
+def test_a_roles_own_mapping_is_kept_and_a_copy_is_renewed(db, hr):
+    db.attach("hr", hr.url)
+    ann, bob = db.new_role().user, db.new_role().user
+    db.run(f"CREATE USER MAPPING FOR {ann} SERVER hr OPTIONS (user 'ann', password 'hers')")
+    db.run("SELECT vdb_grant(%s, 'hr')", bob)
+    db.run("ALTER USER MAPPING FOR postgres SERVER hr OPTIONS (SET password 'new')")
+    db.run("SELECT vdb_grant(%s, 'hr'), vdb_grant(%s, 'hr')", ann, bob)
+    mapping = "SELECT umoptions FROM pg_user_mappings WHERE usename = %s"
+    assert "password=hers" in db.value(mapping, ann)
+    assert "password=new" in db.value(mapping, bob)
+
+
+def test_defining_a_source_needs_the_wrapper(db, hr):
+    assert db.new_role().error("SELECT vdb_attach('hr', %s)", hr.url).sqlstate == DENIED
+
+
+def test_a_role_manages_the_source_that_it_attached(db, hr, maker):
+    maker.attach("hr", hr.url)
+    ann = db.new_role()
+    maker.run("SELECT vdb_grant(%s, 'hr')", ann.user)
+    hr.run("CREATE TABLE later (n int)")
+    db.run("SELECT vdb_sync('hr')")
+    assert ann.rows("SELECT * FROM hr.later") == []
+    maker.run("SELECT vdb_detach('hr')")
+
+
+def test_a_path_needs_the_file_roles(db, org, maker):
+    url = f"xml://{org}"
+    assert "pg_read_server_files" in maker.error("SELECT vdb_attach('org', %s)", url)
+    db.run(f"GRANT pg_read_server_files TO {maker.user}")
+    maker.attach("org", url)
+    assert maker.value("SELECT count(*) FROM org.department") == 3
+    assert "read" in maker.error("DELETE FROM org.department").message
+    for attempt in [
+        "ALTER SERVER org OPTIONS (SET read_only 'false')",
+        "ALTER SERVER org OPTIONS (DROP read_only)",
+        f"""SELECT vdb_attach('other', '{url}', '{{"read_only": false}}')""",
+    ]:
+        assert "pg_write_server_files" in maker.error(attempt)
+    maker.run("ALTER FOREIGN TABLE org.department OPTIONS (ADD read_only 'false')")
+    assert "read" in maker.error("DELETE FROM org.department").message
+    db.run(f"GRANT pg_write_server_files TO {maker.user}")
+    maker.run("ALTER SERVER org OPTIONS (DROP read_only); DELETE FROM org.department WHERE name = 'Consulting'")
+    assert "Consulting" not in (org / "org.xml").read_text()
+
+
+def test_a_network_source_cannot_be_turned_to_files(hr, org, maker):
+    maker.attach("hr", hr.url)
+    assert "pg_read_server_files" in maker.error(f"ALTER SERVER hr OPTIONS (SET url 'xml://{org}')")
+    assert "pg_read_server_files" in maker.error(f"ALTER SERVER hr OPTIONS (ADD sslrootcert '{org}/ca.pem')")
+
+
+def test_nothing_leads_out_of_the_attached_folder(db, org):
+    outside = org.parent / "outside.xml"
+    outside.write_text("<r><v>private</v><v>private</v></r>")
+    (org.parent / "outside.txt").write_text("private")
+    db.attach("org", f"xml://{org}")
+    for name in ["../new.xml", f"{org.parent}/new.xml"]:
+        db.error("INSERT INTO org._documents (name, content) VALUES (%s, '<r/>')", name)
+    assert not (org.parent / "new.xml").exists()
+    for uri in [str(outside), f"file://{outside}", "org/../outside.xml"]:
+        assert "private" not in db.error("SELECT vdb_xquery(%s)", f"doc('{uri}')")
+    (org / "entity.xml").write_text('<!DOCTYPE r [<!ENTITY e SYSTEM "../outside.txt">]><r>&e;</r>')
+    give(org)
+    assert "private" not in db.error("SELECT vdb_export('org')")
+
+
+def test_a_table_option_does_not_lead_out_of_the_folder(db, folder):
+    (folder / "in").mkdir()
+    (folder / "in" / "t.csv").write_text("v\npublic\n")
+    (folder / "out.csv").write_text("v\nprivate\n")
+    db.attach("s", f"csv://{folder}/in")
+    options = db.column(
+        "SELECT option_name FROM pg_foreign_table, pg_options_to_table(ftoptions) WHERE option_value ~ '^t(.csv)?$'"
+    )
+    for path in ["../out.csv", "../out", f"{folder}/out.csv"]:
+        db.run(f"""ALTER FOREIGN TABLE s.t OPTIONS ({", ".join(f"SET {name} '{path}'" for name in options)})""")
+        assert "private" not in db.error("SELECT * FROM s.t")
+
+
+def test_a_non_superuser_needs_a_password_that_the_server_asked_for(db, postgres, maker):
+    postgres.run("DO $$ BEGIN CREATE ROLE trusted; EXCEPTION WHEN duplicate_object THEN END $$")
+    trusted = postgres.new_role("IN ROLE trusted")
+    postgres.run(f"CREATE TABLE t AS SELECT 1 AS n; GRANT SELECT ON t TO {trusted.user}")
+    without_password = trusted.url.replace(":pg-s3cret", "")
+    for url in [trusted.url, without_password]:
+        assert maker.error("SELECT vdb_attach('s', %s)", url).sqlstate == "2F003"
+    waiver = """SELECT vdb_attach('s', %s, '{"password_required": false}')"""
+    assert maker.error(waiver, without_password).sqlstate == DENIED
+    db.attach("s", without_password)
+    db.run("SELECT vdb_grant(%s, 's')", maker.user)
+    assert maker.value("SELECT n FROM s.t") == 1
+
+
+def test_a_mysql_account_without_a_password_is_a_superusers_to_use(hr, maker):
+    hr.run(f"CREATE USER open@'%'; GRANT SELECT ON {hr.name}.* TO open@'%'")
+    url = hr.url.replace(f"vdb:{SECRET}", "open")
+    assert maker.error("SELECT vdb_attach('s', %s)", url).sqlstate == "2F003"
+
+
+@pytest.mark.parametrize("url", ["odbc://dsn", "http://127.0.0.1:1/"])
+def test_odbc_and_http_are_a_superusers_to_define(db, maker, url):
+    db.run(f"GRANT pg_read_server_files, pg_write_server_files TO {maker.user}")
+    error = maker.error(f"CREATE SERVER s FOREIGN DATA WRAPPER vdb OPTIONS (url '{url}')")
+    assert error.sqlstate == DENIED
+    assert "superuser" in error
+
+
+def test_a_view_uses_its_owners_mapping(db, hr):
+    db.attach("hr", hr.url)
+    ann = db.new_role()
+    db.run(f"CREATE VIEW names AS SELECT name FROM hr.employee; GRANT SELECT ON names TO {ann.user}")
+    assert ann.value("SELECT count(*) FROM names") == 4
+    db.run(f"GRANT USAGE ON SCHEMA hr TO {ann.user}; GRANT SELECT ON hr.employee TO {ann.user}")
+    assert "mapping" in ann.error("SELECT * FROM hr.employee")
+
+
+def test_a_server_takes_no_secret(db):
+    for options in [
+        "url 'mysql://u:hunter2@h/d'",
+        "url 'mysql://h/d?password=hunter2'",
+        "url 'mysql://h/d', password 'hunter2'",
+    ]:
+        error = db.error(f"CREATE SERVER s FOREIGN DATA WRAPPER vdb OPTIONS ({options})")
+        assert "hunter2" not in error
+        assert "USER MAPPING" in error.hint
+
+
+def test_secrets_reach_no_message_plan_or_log(new_postgres, hr):
+    server = new_postgres(shared_preload_libraries="pg_stat_statements", **{"pg_stat_statements.track": "all"})
+    db = server.database()
+    db.run("CREATE EXTENSION pg_stat_statements")
+    for failing in [
+        f"SELECT vdb_attach('s', '{hr.url.replace('vdb:', 'nobody:')}')",
+        f"SELECT vdb_attach('s', '{hr.url}_absent')",
+        f"SELECT vdb_attach('public', '{hr.url}')",
+        f"SELECT vdb_attach('s', 'mysql://u:{SECRET}/x@h/d')",
+        f"SELECT vdb_attach('s', 'mysql://u:1/{SECRET}@127.0.0.1/d')",
+        f"SELECT vdb_attach('s', 'xml://u:{SECRET}@h/d')",
+        f"""SELECT vdb_attach('s', '{hr.url}', '{{"pasword": "{SECRET}"}}')""",
+        f"DO $$ BEGIN PERFORM vdb_attach('s', '{hr.url}_absent'); END $$",
+    ]:
+        assert SECRET not in db.error(failing)
+    db.run(f"SELECT vdb_attach('hr', '{hr.url}')")
+    db.run("SELECT vdb_grant(%s, 'hr')", db.new_role().user)
+    db.run("UPDATE hr.salary SET salary = 5")
+    db.error("SELECT 1 / 0")
+    assert "SELECT 1 / 0" in server.log()
+    assert SECRET not in server.log()
+    assert SECRET not in db.plan("SELECT * FROM hr.employee")
+    for place in ["vdb.sources", "vdb.redo_log", "pg_stat_statements"]:
+        assert SECRET not in str(db.rows(f"SELECT * FROM {place}"))
+
+
+def test_a_mysql_servers_request_for_a_local_file_is_refused(db, hr, folder, cleanup):
+    """A relay logs in to the real server, and answers the first command with a request for a file."""
+    private = folder / "private.txt"
+    private.write_text("private data")
+    give(private)
+    listener = cleanup(socket.create_server(("127.0.0.1", 0)))
+    after_request = []
+
+    def packet(end):
+        header = end.recv(4, socket.MSG_WAITALL)
+        return header + end.recv(int.from_bytes(header[:3], "little"), socket.MSG_WAITALL)
+
+    def relay():
+        with listener.accept()[0] as client, socket.create_connection(("127.0.0.1", hr.server.port)) as server:
+            listener.close()
+            while True:
+                client.sendall(answer := packet(server))
+                if answer[4] == 0:
+                    break
+                server.sendall(packet(client))
+            packet(client)
+            request = b"\xfb" + bytes(private)
+            client.sendall(struct.pack("<I", len(request) | 1 << 24) + request)
+            after_request.append(client.recv(1 << 16))
+
+    thread = threading.Thread(target=relay, daemon=True)
+    url = hr.url_at(listener.getsockname()[1])
+    thread.start()
+    db.error("SELECT vdb_attach('s', %s)", url)
+    thread.join()
+    assert b"private data" not in after_request[0]
+
+
+def test_documents_need_select_on_their_content(db, org):
+    db.attach("org", f"xml://{org}")
+    ann = db.new_role()
+    db.run(f"SELECT vdb_grant('{ann.user}', 'org')")
+    assert "Kyoto" in ann.value("SELECT vdb_export()")
+    db.run(f"REVOKE SELECT ON org._documents FROM {ann.user}; GRANT SELECT (name) ON org._documents TO {ann.user}")
+    assert "Kyoto" not in ann.value("SELECT vdb_export()")
+    assert "department" not in ann.value("SELECT common_schema()")
+    assert ann.column("SELECT vdb_xquery('count(common-schema()//office)')") == ["0"]
+
+
+def test_the_log_and_recovery_are_a_superusers(db, hr):
+    db.attach("hr", hr.url)
+    ann = db.new_role()
+    db.run("SELECT vdb_grant(%s, 'hr', 'write')", ann.user)
+    for attempt in ["TABLE vdb.redo_log", "SELECT vdb_recover()", "SELECT vdb_verify()", "SELECT vdb_checkpoint()"]:
+        assert ann.error(attempt).sqlstate == DENIED, attempt
