@@ -222,7 +222,7 @@ BEGIN
     END IF;
     IF state.ranges IS NOT NULL THEN
         range := vdb.range_of(state);
-        in_origin := format('WHERE EXISTS (TABLE changed) AND %s::bigint = ANY (ARRAY(TABLE changed))', range);
+        in_origin := format('WHERE EXISTS (TABLE changed) AND %s = ANY (ARRAY(TABLE changed))', range);
         in_copy := format('WHERE EXISTS (TABLE changed) AND %s IN (TABLE changed)', range);
     END IF;
     IF state.key IS NULL THEN

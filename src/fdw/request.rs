@@ -349,6 +349,11 @@ fn joined_column(clause: &Expr, alias: u32) -> Option<usize> {
 fn fixed_column(filter: &Expr, alias: u32, lists: bool) -> Option<usize> {
     match filter {
         Expr::In { expr, .. } | Expr::InParam { expr, .. } if lists => column_of(expr, alias),
+        Expr::Or(alternatives) if lists => {
+            let mut columns = alternatives.iter().map(|f| fixed_column(f, alias, true));
+            let first = columns.next()?;
+            first.filter(|_| columns.all(|column| column == first))
+        }
         _ => equated(filter, alias, |other| {
             matches!(other, Expr::Const { .. } | Expr::Param { .. })
         }),

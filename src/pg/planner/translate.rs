@@ -258,6 +258,14 @@ impl<'a> Translator<'a> {
     pub fn aggregate(&mut self, aggregate: &pg_sys::Aggref, function: Aggregate) -> Option<Expr> {
         // SAFETY: an aggregate's arguments are target entries.
         let entries = unsafe { list::items::<pg_sys::TargetEntry>(aggregate.args) };
+        if let (Aggregate::Sum, &[entry]) = (function, &entries[..])
+            && aggregate.aggfilter.is_null()
+            && aggregate.aggdistinct.is_null()
+            // SAFETY: a target entry holds an expression.
+            && let Some(checksum) = unsafe { self.checksum((*entry).expr.cast()) }
+        {
+            return Some(checksum);
+        }
         let args = entries
             .into_iter()
             .map(|entry| self.expr(unsafe { (*entry).expr.cast() }));
@@ -301,6 +309,31 @@ impl<'a> Translator<'a> {
             collation,
             ty,
         })
+    }
+
+    /// The sum of `node`, if that calls `vdb.row_checksum`. Its columns need not be faithful, since
+    /// only their changes matter.
+    unsafe fn checksum(&mut self, node: *mut Node) -> Option<Expr> {
+        unsafe {
+            let call = node::cast::<pg_sys::FuncExpr>(node, NodeTag::T_FuncExpr)?;
+            let schema = pg_sys::get_namespace_name(pg_sys::get_func_namespace(call.funcid));
+            let name = pg_sys::get_func_name(call.funcid);
+            if text::from_c(schema) != "vdb" || text::from_c(name) != "row_checksum" {
+                return None;
+            }
+            let argument = |arg| match self.column(arg) {
+                Some((column, _)) => Some(column),
+                None => self.expr(arg),
+            };
+            let args = list::items(call.args).into_iter().map(argument);
+            Some(Expr::Aggregate {
+                function: Aggregate::Checksum,
+                args: args.collect::<Option<_>>()?,
+                distinct: false,
+                collation: Collation::CodePoint,
+                ty: Type::Numeric(None),
+            })
+        }
     }
 
     fn operator(&mut self, call: &pg_sys::OpExpr, ty: Type) -> Option<Expr> {
