@@ -10,6 +10,8 @@ pub use stored_as::STORED_AS;
 #[rustfmt::skip]
 pub static DRIVERS: &[&dyn Driver] = &[
     // Databases.
+    &vdb_source_mysql::MySql,
+    &vdb_source_sqlite::Sqlite,
 
     // XML.
 

@@ -1,0 +1,652 @@
+//! MySQL's SQL, held to PostgreSQL's meaning.
+//!
+//! Text is compared as UTF-8 bytes, beside a comparison under the column's collation where an index
+//! can serve that. A date that is not in the calendar counts as NULL. Numbers are computed only
+//! where no digit can be lost.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use vdb_model::query::{Comparison, Function, Lock, Operator, SortKey};
+use vdb_model::write::MARKER_TABLE;
+use vdb_model::{Capabilities, Column, Result, Table, Type, Value};
+use vdb_source_sql::fit::{self, Fit, MICROS_PER_DAY};
+use vdb_source_sql::{Dialect, Digits, LikePart, Purpose, Term, quoted, sign, substring_bounds};
+
+use crate::login::Server;
+use crate::types::Declared;
+
+/// The server orders and groups strings by no more than this many bytes.
+pub const LONGEST_SORT_KEY: u32 = 2056;
+/// The characters that are sure to fit in a sort key.
+const LONGEST_SORTED: u32 = 512;
+const MOST_DIGITS: usize = 65;
+const MOST_SCALE: usize = 30;
+/// What a sum adds to its terms' digits, for ten million million rows.
+const SUM_DIGITS: usize = 13;
+/// 838:59:59.
+const LONGEST_TIME: i64 = 3_020_399_000_000;
+
+/// The dialect of one server.
+pub struct MySqlDialect {
+    server: Server,
+    database: Option<String>,
+}
+
+/// Text in utf8mb4. Only a stored column can be in anything else.
+fn unicode(term: &Term) -> String {
+    match term.stored {
+        Some(_) => format!("CONVERT({} USING utf8mb4)", term.sql),
+        None => term.sql.clone(),
+    }
+}
+
+/// Text as its bytes in UTF-8.
+fn bytes(term: &Term) -> String {
+    match term.charset() {
+        Some("utf8mb4" | "utf8mb3" | "utf8" | "ascii") => format!("CAST({} AS BINARY)", term.sql),
+        _ => format!("CAST({} AS BINARY)", unicode(term)),
+    }
+}
+
+/// Whether the column's own collation compares code points, and does not ignore trailing blanks.
+fn is_bytewise(term: &Term) -> bool {
+    matches!(
+        term.collation(),
+        Some("utf8mb4_nopad_bin" | "utf8mb4_0900_bin")
+    ) && Declared::parse(term.type_name()).name == "varchar"
+}
+
+/// Whether an index on the column can look for this text. A character that the column's character
+/// set lacks would be an error.
+fn can_seek(term: &Term, text: &str) -> bool {
+    let held = |c: char| match term.charset() {
+        Some("utf8mb4") => true,
+        Some("utf8mb3" | "utf8") => c <= '\u{ffff}',
+        Some("latin1") => c.is_ascii() || ('\u{a0}'..='\u{ff}').contains(&c),
+        _ => c.is_ascii_alphanumeric() || " -_.,:/".contains(c),
+    };
+    term.indexed().is_some()
+        && Declared::parse(term.type_name()).is_string()
+        && !is_bytewise(term)
+        && text.chars().all(held)
+}
+
+/// A value of an unsigned type as a signed one, since a negative result from it would be an error.
+fn signed(sql: &str, declared: Declared<'_>) -> String {
+    match declared.name {
+        "bigint" if declared.unsigned => format!("CAST({sql} AS DECIMAL(20))"),
+        name if name == "year" || (declared.unsigned && name.ends_with("int")) => {
+            format!("CAST({sql} AS SIGNED)")
+        }
+        _ => sql.to_owned(),
+    }
+}
+
+/// An integer result, made to fail where PostgreSQL's overflows. The server computes in 64 bits, so
+/// a narrower result is also shifted to the top of them.
+fn checked(sql: String, ty: &Type, digits: Digits, operands: &[&Term]) -> Term {
+    let shift = match ty {
+        _ if digits.fits(ty) => return Term::derived(sql, ty, operands).with_digits(Some(digits)),
+        Type::Int2 => 48,
+        Type::Int4 => 32,
+        _ => return Term::derived(sql, ty, operands),
+    };
+    Term::derived(
+        format!("({sql} + 0 * ({sql} * {}))", 1i64 << shift),
+        ty,
+        operands,
+    )
+}
+
+/// Reads an interval of days and a clock time, as PostgreSQL prints it.
+fn parse_span(text: &str) -> Option<i64> {
+    let (days, clock) = match text.split(' ').collect::<Vec<_>>()[..] {
+        [days, "day" | "days"] => (days, "0:0:0"),
+        [days, "day" | "days", clock] => (days, clock),
+        [clock] => ("0", clock),
+        _ => return None,
+    };
+    let seconds = clock
+        .trim_start_matches(['-', '+'])
+        .split(':')
+        .try_fold(0.0, |sum, part| {
+            Some(sum * 60.0 + part.parse::<f64>().ok()?)
+        })?;
+    let micros = (seconds * 1e6).round() as i64 * if clock.starts_with('-') { -1 } else { 1 };
+    days.parse::<i64>()
+        .ok()?
+        .checked_mul(MICROS_PER_DAY)?
+        .checked_add(micros)
+}
+
+impl MySqlDialect {
+    pub fn new(server: Server, database: Option<String>) -> Self {
+        Self { server, database }
+    }
+
+    fn numeric(&self, sql: String, ty: &Type, digits: Digits, operands: &[&Term]) -> Option<Term> {
+        Some(Term::derived(sql, ty, operands).with_digits(Some(digits)))
+            .filter(|term| self.holds(term))
+    }
+
+    /// The microseconds that a TIMESTAMP can hold.
+    fn instants(&self) -> std::ops::RangeInclusive<i64> {
+        let seconds = if self.server.mariadb && self.server.version >= (11, 5, 0) {
+            u32::MAX.into()
+        } else {
+            i64::from(i32::MAX)
+        };
+        1..=seconds * 1_000_000 + 999_999
+    }
+}
+
+impl Dialect for MySqlDialect {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            joins: true,
+            aggregates: true,
+            order: true,
+            limit: true,
+            hash_joins: !self.server.mariadb && self.server.version >= (8, 0, 20),
+        }
+    }
+
+    fn quote(&self, name: &str) -> String {
+        quoted(name, '`')
+    }
+
+    fn table(&self, table: &Table) -> String {
+        let schema = table
+            .schema
+            .as_ref()
+            .filter(|schema| Some(*schema) != self.database.as_ref());
+        schema.map_or(String::new(), |schema| self.quote(schema) + ".") + &self.quote(&table.name)
+    }
+
+    fn column(&self, sql: String, column: &Arc<Column>) -> Term {
+        let declared = Declared::of(column);
+        let mut term = Term::column(sql.clone(), column);
+        match column.ty {
+            Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric(_) => {
+                term.sql = signed(&sql, declared)
+            }
+            Type::Float4 | Type::Float8 => term.opaque = declared.is_fixed_float(),
+            Type::Date | Type::Timestamp | Type::TimestampTz => {
+                let guard = format!("{sql} + INTERVAL 0 DAY >= DATE'0001-01-01'");
+                term.sql = format!("IF({guard}, {sql}, NULL)");
+                term.stored
+                    .iter_mut()
+                    .for_each(|stored| stored.guard = Some(guard.clone()));
+            }
+            // A label is no longer than the list that holds it.
+            Type::Text if matches!(declared.name, "enum" | "set") => {
+                term.length = u32::try_from(declared.arguments.len()).ok()
+            }
+            Type::Bytes if declared.name.ends_with("binary") => {
+                term.length = Some(declared.argument(0))
+            }
+            Type::Bytes => term.opaque = !declared.is_byte_string(),
+            Type::Text | Type::Varchar(_) | Type::Char(_) | Type::Uuid => {}
+            _ => term.opaque = true,
+        }
+        term
+    }
+
+    fn write_literal(&self, value: &Value<'_>, ty: &Type, out: &mut String) {
+        let hex = |prefix: &str, bytes: &[u8], out: &mut String| {
+            out.push_str(prefix);
+            fit::write_hex(bytes, out);
+            out.push('\'');
+        };
+        match value {
+            Value::Null => out.push_str("NULL"),
+            Value::Float(number) => out.push_str(&format!("{number:e}")),
+            Value::Bytes(bytes) => hex("_binary X'", bytes, out),
+            Value::Date(_) | Value::Timestamp(_) => {
+                out.push_str(if matches!(value, Value::Date(_)) {
+                    "DATE'"
+                } else {
+                    "TIMESTAMP'"
+                });
+                value.write_text(&Type::Timestamp, out);
+                out.push('\'');
+            }
+            // In hexadecimal, a backslash means itself in every SQL mode.
+            Value::Text(text) if text.contains(['\\', '\0']) => {
+                hex("_utf8mb4 X'", text.as_bytes(), out)
+            }
+            Value::Text(text) if !ty.is_exact_number() => out.push_str(&quoted(text, '\'')),
+            _ => value.write_text(ty, out),
+        }
+    }
+
+    fn computes_with(&self, ty: &Type) -> bool {
+        ty.is_exact_number() || ty.is_text() || matches!(ty, Type::Date | Type::Timestamp)
+    }
+
+    fn binds(&self, term: &Term, value: &Value<'_>) -> bool {
+        match (term.stored.as_ref().map(|stored| &stored.column.ty), value) {
+            (Some(ty), Value::Int(number)) => ty.is_integer() && *number >= 0,
+            (Some(ty), Value::Text(_)) => ty.is_text() && !is_bytewise(term),
+            _ => false,
+        }
+    }
+
+    fn fit<'a>(&self, value: &Value<'a>, term: &Term) -> Fit<'a> {
+        let fit = match (value, &term.ty) {
+            (Value::Timestamp(micros), Type::TimestampTz) => {
+                fit::within(value, micros, &self.instants())
+            }
+            _ => fit::standard(value, term),
+        };
+        // An index would be searched for the value as rounded to the column's precision.
+        let tick = Declared::parse(term.type_name()).tick();
+        match fit {
+            Fit::At(Value::Timestamp(micros)) if term.stored.is_some() && micros % tick != 0 => {
+                Fit::Beside(
+                    Value::Timestamp(micros - micros.rem_euclid(tick)),
+                    Ordering::Greater,
+                )
+            }
+            Fit::At(Value::Float(number))
+                if term
+                    .stored
+                    .as_ref()
+                    .is_some_and(|stored| stored.column.ty == Type::Float4) =>
+            {
+                let nearest = f64::from(number as f32);
+                match number.partial_cmp(&nearest) {
+                    _ if nearest.is_infinite() => fit::extreme(value),
+                    Some(side @ (Ordering::Less | Ordering::Greater)) => {
+                        Fit::Beside(Value::Float(nearest), side)
+                    }
+                    _ => Fit::At(Value::Float(number)),
+                }
+            }
+            fit => fit,
+        }
+    }
+
+    fn key(&self, term: &Term, purpose: Purpose<'_>) -> Option<String> {
+        let key = match &term.ty {
+            ty if ty.is_text() && purpose.needs_locale() => return None,
+            ty if ty.is_text() && !is_bytewise(term) => bytes(term),
+            ty if ty.is_text() || *ty == Type::Bytes => term.sql.clone(),
+            // MariaDB orders UUIDs by their parts in another order, and grouping tells -0 from 0.
+            Type::Uuid => {
+                return matches!(purpose, Purpose::Equal | Purpose::Group)
+                    .then(|| term.sql.clone());
+            }
+            ty if ty.is_float() && purpose == Purpose::Group => return None,
+            // A year would be compared with 15 as with 2015.
+            ty if ty.is_exact_number() && Declared::parse(term.type_name()).name != "year" => {
+                return Some(self.output(term));
+            }
+            _ => return Some(term.sql.clone()),
+        };
+        match purpose {
+            _ if term.length.is_some_and(|length| length <= LONGEST_SORTED) => Some(key),
+            Purpose::Sort(_) => None,
+            Purpose::Group => Some(format!("UNHEX(SHA2({key}, 256))")),
+            _ => Some(key),
+        }
+    }
+
+    fn key_value(&self, key: String, term: &Term) -> String {
+        if term.ty.is_text() {
+            format!("CONVERT({key} USING utf8mb4)")
+        } else {
+            signed(&key, Declared::parse(term.type_name()))
+        }
+    }
+
+    fn narrow(
+        &self,
+        term: &Term,
+        op: Comparison,
+        values: &[Value<'_>],
+        test: &str,
+    ) -> Option<String> {
+        let sought = op == Comparison::Eq && term.ty.is_text() && can_seek(term, "");
+        (sought
+            && values
+                .iter()
+                .all(|value| can_seek(term, value.as_str().unwrap_or_default())))
+        .then(|| format!("{} {test}", term.sql))
+    }
+
+    fn narrows_join(&self, left: &Term, right: &Term) -> bool {
+        let plain = |term: &Term| {
+            term.ty.is_text() && Declared::parse(term.type_name()).is_string() && !is_bytewise(term)
+        };
+        plain(left)
+            && plain(right)
+            && left.collation().is_some()
+            && left.collation() == right.collation()
+    }
+
+    fn like(&self, term: &Term, pattern: &[LikePart]) -> Option<String> {
+        let test = |parts: &[LikePart]| {
+            format!(
+                "LIKE {} ESCAPE '!'",
+                self.literal(&Value::text(LikePart::spell(parts, '!', "%_")), &Type::Text)
+            )
+        };
+        let subject = match term.ty {
+            Type::Char(length) if LikePart::sees_padding(pattern) => {
+                format!(
+                    "RPAD({}, {}, ' ') COLLATE utf8mb4_bin",
+                    unicode(term),
+                    term.stored.as_ref().map(|_| length)?
+                )
+            }
+            _ if !term.ty.is_text() => return None,
+            _ if pattern.contains(&LikePart::One) => {
+                format!("{} COLLATE utf8mb4_bin", unicode(term))
+            }
+            _ => bytes(term),
+        };
+        // Under a collation, the range for a prefix can miss strings that go on with an unusual
+        // character. Those of the general and binary ones do not, within the basic plane.
+        let prefix: Vec<_> = LikePart::prefix(pattern)
+            .iter()
+            .copied()
+            .take_while(|part| *part != LikePart::Char(' '))
+            .collect();
+        let ranged = term.collation().is_some_and(|name| {
+            name.ends_with("_general_ci") || name.contains("_0900_") || name == "latin1_swedish_ci"
+        });
+        let seek =
+            (ranged && !prefix.is_empty() && can_seek(term, &LikePart::spell(&prefix, '!', "")))
+                .then(|| {
+                    format!(
+                        "{} {} AND ",
+                        term.sql,
+                        test(&[&prefix[..], &[LikePart::Any]].concat())
+                    )
+                });
+        Some(format!(
+            "{}{subject} {}",
+            seek.unwrap_or_default(),
+            test(pattern)
+        ))
+    }
+
+    fn arithmetic(&self, op: Operator, left: &Term, right: &Term, ty: &Type) -> Option<Term> {
+        let digits = Digits::of_result(op, left.digits?, right.digits?);
+        let operands = [left, right];
+        if matches!(op, Operator::Divide | Operator::Modulo) {
+            let word = if op == Operator::Divide { "DIV" } else { "MOD" };
+            let term = Term::derived(
+                format!("({} {word} {})", left.sql, right.sql),
+                ty,
+                &operands,
+            );
+            // The server calls the least bigint divided by 1 an overflow.
+            let safe = ty.is_integer() && right.is_safe_divisor() && right.integer() != Some(1);
+            return safe.then(|| term.with_digits(Some(digits)));
+        }
+        if ty.is_integer() {
+            return Some(checked(
+                format!("({} {} {})", left.sql, sign(op), right.sql),
+                ty,
+                digits,
+                &operands,
+            ));
+        }
+        let first = match digits {
+            Digits { scale: 0, .. } if !digits.fits(&Type::Int8) => format!(
+                "CAST({} AS DECIMAL({}))",
+                left.sql,
+                left.digits?.whole.max(1)
+            ),
+            _ => left.sql.clone(),
+        };
+        self.numeric(
+            format!("({first} {} {})", sign(op), right.sql),
+            ty,
+            digits,
+            &operands,
+        )
+    }
+
+    fn cast(&self, term: &Term, ty: &Type) -> Option<Term> {
+        match (&term.ty, ty) {
+            (Type::Date, Type::Timestamp) => Some(Term::derived(
+                format!("CAST({} AS DATETIME)", term.sql),
+                ty,
+                &[term],
+            )),
+            _ => term.widened(ty),
+        }
+    }
+
+    fn alternative(&self, term: &Term, ty: &Type) -> Option<String> {
+        match ty {
+            Type::Text | Type::Varchar(_) => Some(unicode(term)),
+            Type::Date | Type::Timestamp | Type::TimestampTz => Some(term.sql.clone()),
+            _ => ty.is_exact_number().then(|| term.sql.clone()),
+        }
+    }
+
+    fn holds(&self, term: &Term) -> bool {
+        !term.ty.is_exact_number()
+            || term
+                .digits
+                .is_some_and(|digits| digits.total() <= MOST_DIGITS && digits.scale <= MOST_SCALE)
+    }
+
+    fn call(&self, function: Function, args: &[Term], ty: &Type) -> Option<Term> {
+        let operands: Vec<_> = args.iter().collect();
+        let derived = |sql| Term::derived(sql, ty, &operands);
+        let part = |unit: &str, term: &Term| {
+            let digits = Digits { whole: 4, scale: 0 };
+            ty.is_exact_number().then(|| {
+                derived(format!("EXTRACT({unit} FROM {})", term.sql)).with_digits(Some(digits))
+            })
+        };
+        match (function, args) {
+            (Function::Negate | Function::Abs, [term]) => {
+                let zero = Term::new("0".into(), &term.ty)
+                    .with_digits(Some(Digits { whole: 0, scale: 0 }));
+                let negated = self.arithmetic(Operator::Subtract, &zero, term, ty)?;
+                let sql = if function == Function::Abs {
+                    format!("GREATEST({}, {})", term.sql, negated.sql)
+                } else {
+                    negated.sql
+                };
+                Some(derived(sql).with_digits(negated.digits))
+            }
+            (Function::Length, [term]) if term.ty.is_text() => Some(
+                derived(format!("CHAR_LENGTH({})", term.sql))
+                    .with_digits(Some(Digits { whole: 9, scale: 0 })),
+            ),
+            // The server answers NULL for a result longer than its largest packet.
+            (Function::Concat, [left, right]) if left.ty.is_text() && right.ty.is_text() => {
+                let length = left.length?.checked_add(right.length?);
+                Some(
+                    derived(format!("CONCAT({}, {})", unicode(left), unicode(right)))
+                        .with_length(length),
+                )
+            }
+            (Function::Substring, [term, bounds @ ..]) if term.ty.is_text() => {
+                let count = bounds
+                    .get(1)
+                    .and_then(|count| u32::try_from(count.integer()?).ok());
+                Some(
+                    derived(format!(
+                        "SUBSTRING({}, {})",
+                        unicode(term),
+                        substring_bounds(bounds)?
+                    ))
+                    .with_length(count.or(term.length)),
+                )
+            }
+            (Function::Year, [term]) => part("YEAR", term),
+            (Function::Month, [term]) => part("MONTH", term),
+            (Function::Day, [term]) => part("DAY", term),
+            _ => None,
+        }
+    }
+
+    fn sum(&self, argument: &str, term: &Term, ty: &Type) -> Option<Term> {
+        let digits = term.digits.map(|digits| Digits {
+            whole: digits.whole + SUM_DIGITS,
+            ..digits
+        })?;
+        let sum = self.numeric(format!("SUM({argument})"), ty, digits, &[term])?;
+        Some(Term {
+            nullable: true,
+            ..sum
+        })
+    }
+
+    fn checksum(&self, terms: &[Term]) -> Option<String> {
+        let part = |term: &Term| {
+            let sql = self.output(term);
+            let or_null = |sql: String| {
+                if term.nullable {
+                    format!("IFNULL({sql}, 'N')")
+                } else {
+                    sql
+                }
+            };
+            match &term.ty {
+                // A FLOAT prints with six digits.
+                ty if ty.is_float() => or_null(format!("{sql} + 0e0")),
+                ty if ty.is_exact_number()
+                    || matches!(ty, Type::Date | Type::Timestamp | Type::TimestampTz) =>
+                {
+                    or_null(sql)
+                }
+                _ if term.length.is_some() => format!(
+                    "{}, CAST({sql} AS BINARY)",
+                    or_null(format!("LENGTH({sql})"))
+                ),
+                _ => or_null(format!("SHA2(CAST({sql} AS BINARY), 256)")),
+            }
+        };
+        let parts: Vec<_> = terms.iter().map(part).chain(["''".into()]).collect();
+        let row = format!("CONCAT_WS(_binary ',', {})", parts.join(", "));
+        // MySQL 9.6 no longer has SHA1 built in.
+        let hash = if self.server.mariadb {
+            format!("SHA1({row})")
+        } else {
+            format!("SHA2({row}, 256)")
+        };
+        Some(format!(
+            "COALESCE(SUM(CAST(CONV(LEFT({hash}, 15), 16, 10) AS UNSIGNED)), 0)"
+        ))
+    }
+
+    fn sort(&self, key: &str, term: &Term, order: &SortKey) -> String {
+        let direction = if order.descending { " DESC" } else { "" };
+        // The server puts NULL below all values.
+        if term.nullable && order.nulls_first == order.descending {
+            return format!("{key} IS NULL{direction}, {key}{direction}");
+        }
+        format!("{key}{direction}")
+    }
+
+    fn unsorted(&self) -> &'static str {
+        if self.server.mariadb {
+            " ORDER BY NULL"
+        } else {
+            ""
+        }
+    }
+
+    fn lock(&self, lock: Lock) -> &'static str {
+        if lock == Lock::Share {
+            " LOCK IN SHARE MODE"
+        } else {
+            " FOR UPDATE"
+        }
+    }
+
+    fn admit<'a>(&self, value: Value<'a>, column: &Column) -> Result<Value<'a>> {
+        let value = fit::finite(value, &column.ty)?;
+        // MariaDB would cut a fraction of a second off, where PostgreSQL and MySQL round it.
+        let rounded = |micros: i64| {
+            let tick = Declared::of(column).tick();
+            micros.saturating_add(tick / 2).div_euclid(tick) * tick
+        };
+        let span = |micros: i64| {
+            (micros.unsigned_abs() <= LONGEST_TIME as u64)
+                .then(|| Value::Interval(rounded(micros.abs()) * micros.signum()))
+        };
+        let admitted = match (&value, &column.ty) {
+            (&Value::Timestamp(micros), _) => Some(rounded(micros))
+                .filter(|micros| fit::MICROS.contains(micros))
+                .map(Value::Timestamp),
+            (&Value::Interval(micros), _) => span(micros),
+            (Value::Text(text), Type::Interval) => parse_span(text).and_then(span),
+            // The server would take 15 for 2015.
+            (Value::Int(1..=99), Type::Int2) if Declared::of(column).name == "year" => None,
+            _ => return Ok(value),
+        };
+        admitted.ok_or_else(|| fit::unfit(&value, &column.ty))
+    }
+
+    fn keeps(&self, column: &Column, value: Option<&Value<'_>>) -> bool {
+        let declared = Declared::of(column);
+        match (declared.name, value) {
+            (
+                "datetime" | "timestamp" | "time",
+                Some(Value::Timestamp(micros) | Value::Interval(micros)),
+            ) => micros % declared.tick() == 0,
+            ("datetime" | "timestamp" | "time", _) => {
+                declared.tick() == 1 && value.is_none() && declared.name != "time"
+            }
+            ("binary", Some(Value::Bytes(bytes))) => bytes.len() == declared.argument(0) as usize,
+            ("enum", Some(Value::Text(label))) => {
+                !label.contains([',', '\'', '\\'])
+                    && declared.arguments.contains(&quoted(label, '\''))
+            }
+            ("year", value) => value.is_some(),
+            ("binary" | "enum" | "set" | "json" | "inet4" | "inet6", _) => false,
+            _ => !declared.is_fixed_float(),
+        }
+    }
+
+    fn same(&self, term: &Term, placeholder: &str) -> Result<String> {
+        Ok(match &term.ty {
+            Type::Jsonb => format!("{} = CAST({placeholder} AS JSON)", term.sql),
+            Type::Bytes => format!("CAST({} AS BINARY) = {placeholder}", term.sql),
+            ty if ty.is_text() || *ty == Type::Json => format!("{} = {placeholder}", bytes(term)),
+            _ => self.find(term, placeholder),
+        })
+    }
+
+    fn only_one(&self, statement: &str, _table: &str, filter: &str) -> Result<String> {
+        Ok(format!("{statement} WHERE {filter} LIMIT 1"))
+    }
+
+    fn default_row(&self) -> &'static str {
+        "() VALUES ()"
+    }
+
+    fn rows_per_insert(&self, returning: bool) -> usize {
+        if self.server.bulk && !returning {
+            1
+        } else {
+            100
+        }
+    }
+
+    fn returns(&self, insert: bool) -> bool {
+        insert && self.server.mariadb && self.server.version >= (10, 5, 0)
+    }
+
+    fn assigns_in_turn(&self) -> bool {
+        true
+    }
+
+    fn create_marker_table(&self) -> String {
+        format!(
+            "CREATE TABLE {MARKER_TABLE} (source char(32) NOT NULL, serial bigint NOT NULL, txn char(32) NOT NULL, \
+             PRIMARY KEY (source, serial, txn)) ENGINE = InnoDB CHARACTER SET ascii"
+        )
+    }
+}

@@ -1,0 +1,98 @@
+//! The server's errors, under PostgreSQL's SQLSTATEs.
+
+use vdb_model::{Error, SqlState};
+use vdb_source_sql::net;
+
+pub const DUPLICATE_KEY: [u16; 3] = [1022, 1062, 1586];
+pub const UNKNOWN_XID: u16 = 1397;
+/// XA_RBROLLBACK, XA_RBTIMEOUT and XA_RBDEADLOCK.
+pub const BRANCH_ROLLED_BACK: [u16; 3] = [1402, 1613, 1614];
+const LOCK_WAIT_TIMEOUT: u16 = 1205;
+const DEADLOCK: u16 = 1213;
+const RECORD_CHANGED: u16 = 1020;
+const LOCK_TABLE_FULL: u16 = 1206;
+
+/// An error packet.
+#[derive(Clone, Debug)]
+pub struct ServerError {
+    pub code: u16,
+    message: String,
+}
+
+impl ServerError {
+    /// Reads what follows the packet's first byte.
+    pub fn parse(packet: &[u8]) -> Self {
+        let (code, rest) = packet.split_first_chunk().unwrap_or((&[0, 0], &[]));
+        let message = if rest.starts_with(b"#") {
+            rest.get(6..).unwrap_or_default()
+        } else {
+            rest
+        };
+        Self {
+            code: u16::from_le_bytes(*code),
+            message: String::from_utf8_lossy(message).into_owned(),
+        }
+    }
+
+    /// Whether the server closes the connection after it.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self.code, 1053 | 1152..=1161 | 1927 | 4031)
+    }
+
+    /// Whether the server undid the whole transaction, not just the statement.
+    pub fn rolls_back(&self, on_timeout: bool) -> bool {
+        matches!(self.code, DEADLOCK | RECORD_CHANGED | LOCK_TABLE_FULL)
+            || BRANCH_ROLLED_BACK.contains(&self.code)
+            || (on_timeout && self.code == LOCK_WAIT_TIMEOUT)
+    }
+
+    fn state(&self) -> SqlState {
+        match self.code {
+            code if DUPLICATE_KEY.contains(&code) => SqlState::UNIQUE_VIOLATION,
+            1048 | 1263 | 1364 => SqlState::NOT_NULL_VIOLATION,
+            1216 | 1217 | 1451 | 1452 => SqlState::FOREIGN_KEY_VIOLATION,
+            1369 | 3819 | 4025 => SqlState::CHECK_VIOLATION,
+            1264 | 1690 => SqlState::OUT_OF_RANGE,
+            1406 => SqlState::STRING_TOO_LONG,
+            1292 | 1441 => SqlState::INVALID_DATETIME,
+            1366 if self.message.contains("string value") => SqlState::UNTRANSLATABLE,
+            3988 => SqlState::UNTRANSLATABLE,
+            1265 | 1366 | 1416 | 3140 => SqlState::INVALID_TEXT,
+            1365 => SqlState::DIVISION_BY_ZERO,
+            1644 => SqlState(*b"P0001"),
+            1906 | 3105 => SqlState(*b"428C9"),
+            LOCK_WAIT_TIMEOUT | DEADLOCK | 1614 => SqlState::DEADLOCK,
+            RECORD_CHANGED | 1412 => SqlState::SERIALIZATION_FAILURE,
+            1045 | 1698 | 3159 => SqlState::INVALID_PASSWORD,
+            1040 | 1203 | 1226 => SqlState(*b"53300"),
+            1129 | 1130 => SqlState::CANNOT_CONNECT,
+            1049 => SqlState(*b"3D000"),
+            1044 | 1142 | 1143 | 1227 | 1370 | 1401 => SqlState::INSUFFICIENT_PRIVILEGE,
+            1290 | 1792 | 1836 => SqlState::READ_ONLY,
+            1051 | 1146 => SqlState::UNDEFINED_TABLE,
+            1054 => SqlState::UNDEFINED_COLUMN,
+            1064 => SqlState::SYNTAX_ERROR,
+            1021 | 1114 => SqlState::DISK_FULL,
+            1317 | 1969 | 3024 => SqlState::CANCELED,
+            _ if self.is_fatal() => SqlState::CONNECTION_FAILURE,
+            _ => SqlState::SOURCE_ERROR,
+        }
+    }
+}
+
+impl From<ServerError> for Error {
+    fn from(cause: ServerError) -> Self {
+        let detail = format!("The server's error number is {}.", cause.code);
+        if cause.is_fatal() {
+            return net::closed().with_detail(format!("The server said: {}", cause.message));
+        }
+        let error = Error::new(cause.state(), &cause.message).with_detail(detail);
+        match cause.code {
+            LOCK_WAIT_TIMEOUT => error.with_hint("It may be a deadlock across sources. Run the transaction again, or raise the option lock_timeout."),
+            1045 => error.with_hint("Check the user and password of the user mapping, and whether the account requires TLS."),
+            1054 | 1146 => error.with_hint("If the source's schema has changed, run vdb_sync()."),
+            1401 => error.with_hint("MySQL lists prepared transactions only to an account with XA_RECOVER_ADMIN."),
+            _ => error,
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! MySQL and MariaDB.
+
+mod catalog;
+mod codec;
+mod connection;
+mod dialect;
+mod errors;
+mod login;
+mod types;
+mod wire;
+
+use vdb_model::{Access, Config, Driver, OptionKind, OptionSpec, Result, Scope, Session};
+use vdb_source_sql::SqlSession;
+use vdb_source_sql::net::{self, Endpoint};
+
+/// The option that allows writes to tables that cannot roll back.
+const NON_TRANSACTIONAL: &str = "non_transactional_writes";
+
+const OPTIONS: [OptionSpec; net::OPTIONS.len() + 1] = {
+    let mut all = [OptionSpec::new(NON_TRANSACTIONAL, &[Scope::Server], OptionKind::Bool);
+        net::OPTIONS.len() + 1];
+    all.split_at_mut(net::OPTIONS.len())
+        .0
+        .copy_from_slice(net::OPTIONS);
+    all
+};
+
+/// The driver for `mysql://` and `mariadb://`.
+pub struct MySql;
+
+impl Driver for MySql {
+    fn schemes(&self) -> &'static [&'static str] {
+        &["mysql", "mariadb"]
+    }
+
+    fn access(&self) -> Access {
+        Access::Network
+    }
+
+    fn options(&self) -> &'static [OptionSpec] {
+        &OPTIONS
+    }
+
+    fn writable(&self) -> bool {
+        true
+    }
+
+    fn connect(&self, config: &Config) -> Result<Box<dyn Session>> {
+        Ok(SqlSession::boxed(connection::MySqlConnection::open(
+            Endpoint::new(config, 3306)?,
+        )?))
+    }
+}

@@ -1,0 +1,199 @@
+//! Helps sources describe their tables.
+
+use vdb_model::write::MARKER_TABLE;
+use vdb_model::{
+    Catalog, Error, ImportRequest, Index, Key, Result, Skipped, SqlState, Statistics, Table,
+};
+
+/// The fact, if set, that triggers may change what is written to a table.
+pub const HAS_TRIGGERS: &str = "triggers";
+/// The fact that holds the reason why a table cannot be written.
+pub const UNWRITABLE: &str = "unwritable";
+/// The fact that holds the source's estimate of the number of rows.
+pub(crate) const ROWS: &str = "rows";
+
+/// A table with what the planner can learn about it.
+#[derive(Clone, Debug, Default)]
+pub struct Described {
+    pub table: Table,
+    pub statistics: Statistics,
+}
+
+/// How an index constrains its columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Uniqueness {
+    None,
+    Unique,
+    Primary,
+}
+
+impl Described {
+    pub fn new(table: Table) -> Self {
+        Self {
+            table,
+            statistics: Statistics::default(),
+        }
+    }
+
+    /// Records an index and the key that it enforces. `None` is an expression, or a hidden column.
+    pub fn add_index(
+        &mut self,
+        name: &str,
+        columns: &[Option<&str>],
+        uniqueness: Uniqueness,
+        clustered: bool,
+    ) {
+        let table = &mut self.table;
+        let positions: Vec<usize> = columns
+            .iter()
+            .map_while(|name| table.column_index((*name)?))
+            .collect();
+        if positions.is_empty() {
+            return;
+        }
+        for &at in &positions {
+            table.columns[at].native.get_or_insert_default().indexed = true;
+        }
+        let unique = uniqueness != Uniqueness::None && positions.len() == columns.len();
+        if unique {
+            let key = Key {
+                name: name.to_owned(),
+                columns: positions
+                    .iter()
+                    .map(|&at| table.columns[at].name.clone())
+                    .collect(),
+            };
+            match uniqueness {
+                Uniqueness::Primary => table.primary_key = Some(key),
+                _ => table.unique_keys.push(key),
+            }
+            if let ([only], Some(rows)) = (&positions[..], self.statistics.rows) {
+                self.set_distinct(*only, rows);
+            }
+        }
+        self.statistics.indexes.push(Index {
+            columns: positions,
+            unique,
+            clustered,
+        });
+    }
+
+    /// Records a column's number of distinct values, unless that is known already.
+    pub fn set_distinct(&mut self, column: usize, count: f64) {
+        self.statistics
+            .distinct
+            .resize(self.table.columns.len(), None);
+        if count > 0.0 {
+            self.statistics.distinct[column].get_or_insert(count);
+        }
+    }
+}
+
+/// Whether an import wants the table. None wants the marker table.
+pub fn is_wanted(request: &ImportRequest<'_>, name: &str) -> bool {
+    !name.eq_ignore_ascii_case(MARKER_TABLE) && (request.wanted)(name)
+}
+
+/// Adds a table to the catalog, or lists it as skipped if the fault is its own.
+pub fn add(catalog: &mut Catalog, name: &str, table: Result<Table>) -> Result<()> {
+    match table {
+        Ok(table) => catalog.tables.push(table),
+        Err(error) if error.state == SqlState::CANCELED || error.state.0.starts_with(b"08") => {
+            return Err(error);
+        }
+        Err(error) => catalog.skipped.push(Skipped {
+            name: name.to_owned(),
+            reason: error.to_string(),
+        }),
+    }
+    Ok(())
+}
+
+/// The query that defines a table, in parentheses.
+pub fn native_query(table: &Table) -> Option<String> {
+    let query = table.options.get("query")?.trim_end().trim_end_matches(';');
+    // The line break ends a comment on the query's last line.
+    let end = if query.contains("--") || query.contains('#') {
+        "\n"
+    } else {
+        ""
+    };
+    Some(format!("({query}{end})"))
+}
+
+/// The error for a table that the source lacks.
+pub fn missing_table(table: &Table) -> Error {
+    let message = format!(
+        "the source has no table \"{}\" that this account may read",
+        table.name
+    );
+    Error::new(SqlState::UNDEFINED_TABLE, message).with_hint(SYNC_HINT)
+}
+
+/// The error for a result whose type is not the one that was inspected.
+pub fn changed_type(position: usize) -> Error {
+    let message = format!(
+        "column {} of the result has changed its type at the source",
+        position + 1
+    );
+    Error::new(SqlState::TYPE_MISMATCH, message).with_hint(SYNC_HINT)
+}
+
+const SYNC_HINT: &str = "If the source's schema has changed, run vdb_sync().";
+
+/// Completes the columns of `table` from the source's description, and renumbers its statistics.
+pub(crate) fn complete(
+    table: &mut Table,
+    found: Table,
+    statistics: &Statistics,
+) -> Result<Statistics> {
+    let mut origins = Vec::new();
+    for column in &mut table.columns {
+        let like = || {
+            found
+                .columns
+                .iter()
+                .position(|each| each.name.eq_ignore_ascii_case(&column.name))
+        };
+        let origin = found
+            .column_index(&column.name)
+            .or_else(like)
+            .ok_or_else(|| {
+                let message = format!(
+                    "table \"{}\" has no column \"{}\" at the source",
+                    table.name, column.name
+                );
+                Error::new(SqlState::UNDEFINED_COLUMN, message).with_hint(SYNC_HINT)
+            })?;
+        let options = std::mem::take(&mut column.options);
+        *column = found.columns[origin].clone();
+        column.options = options;
+        origins.push(origin);
+    }
+    // A key declared by hand, as on a view, stands where the source has none.
+    table.primary_key = found.primary_key.or(table.primary_key.take());
+    table.unique_keys = found.unique_keys;
+    table.facts = found.facts;
+    if let Some(rows) = statistics.rows {
+        table.facts.set(ROWS, rows.to_string());
+    }
+
+    let renumber = |index: &Index| {
+        let position = |origin: &usize| origins.iter().position(|each| each == origin);
+        let columns: Vec<usize> = index.columns.iter().map_while(position).collect();
+        (!columns.is_empty()).then(|| Index {
+            unique: index.unique && columns.len() == index.columns.len(),
+            clustered: index.clustered,
+            columns,
+        })
+    };
+    Ok(Statistics {
+        rows: statistics.rows,
+        indexes: statistics.indexes.iter().filter_map(renumber).collect(),
+        distinct: origins
+            .iter()
+            .map(|&at| *statistics.distinct.get(at)?)
+            .collect(),
+        required: Vec::new(),
+    })
+}

@@ -1,0 +1,176 @@
+//! How statements reach a source.
+
+use std::sync::Arc;
+
+use vdb_model::{
+    Batch, Branch, Catalog, Flow, ImportRequest, Isolation, Result, Sink, Table, Traffic, Type,
+    Value,
+};
+
+use crate::Dialect;
+use crate::catalog::Described;
+
+/// A query and the values of its placeholders.
+#[derive(Clone, Debug, Default)]
+pub struct Sql {
+    pub text: String,
+    pub params: Vec<(Value<'static>, Type)>,
+    /// Whether it takes row locks, which must outlast it even if it is stopped early.
+    pub locks: bool,
+}
+
+impl Sql {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            ..Self::default()
+        }
+    }
+}
+
+/// A step in the life of a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step<'a> {
+    /// Starts a snapshot. Under READ COMMITTED it serves one statement's reads; otherwise it lasts,
+    /// and [`Step::Upgrade`] may follow.
+    Read(Isolation, &'a Branch),
+    /// Ends a transaction that wrote nothing.
+    EndRead,
+    /// Starts a transaction that writes.
+    Write(Isolation, &'a Branch),
+    /// The lasting snapshot's transaction starts to write.
+    Upgrade,
+    Savepoint(u32),
+    Release(u32),
+    RollbackTo(u32),
+    Prepare,
+    Commit {
+        prepared: bool,
+    },
+    /// `prepared` if [`Step::Prepare`] was sent, whatever became of it.
+    Rollback {
+        prepared: bool,
+    },
+}
+
+/// What the caller needs to know of a repeated statement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Want<'a> {
+    /// Nothing: an error may wait for [`Connection::settle_writes`].
+    Nothing,
+    Count,
+    /// The rows that it returns, which have these types.
+    Rows(&'a [Type]),
+    /// [`Effect::each`]. With `skip_conflicts`, a row that breaks a unique key is no error.
+    Each {
+        skip_conflicts: bool,
+    },
+}
+
+/// What a repeated statement did.
+#[derive(Debug, Default)]
+pub struct Effect {
+    /// The rows found or inserted.
+    pub count: usize,
+    pub rows: Batch,
+    /// For each run: `None` if it met a conflict, or else the key that it generated, or 0.
+    pub each: Vec<Option<u64>>,
+}
+
+/// What an error, or time, has left of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Sound,
+    /// The source has rolled back the transaction that was open.
+    RolledBack,
+    Closed,
+}
+
+/// A connection. Queued commands run in order before the next query or execution, in the same round
+/// trip, and their errors are reported by it.
+pub trait Connection: Send + Sized + 'static {
+    fn dialect(&self) -> Arc<dyn Dialect>;
+
+    /// Opens another connection like this one.
+    fn reopen(&self) -> Result<Self>;
+
+    /// Finds out without a round trip.
+    fn health(&mut self) -> Health;
+
+    fn traffic(&self) -> Traffic;
+
+    fn catalog(&mut self, request: &ImportRequest<'_>) -> Result<Catalog>;
+
+    /// The source's own description of the table or query that `wanted` stands for.
+    fn describe(&mut self, wanted: &Table) -> Result<Described>;
+
+    fn queue(&mut self, command: String);
+
+    /// Queues the commands of a step.
+    fn step(&mut self, step: Step<'_>);
+
+    /// Starts what is queued, and need not wait for it.
+    fn send(&mut self) -> Result<()>;
+
+    /// Runs what is queued and waits for all that was sent. Gives the number of rows that each
+    /// command since the last wait returned or found, leaving out those of steps.
+    fn settle(&mut self) -> Result<Vec<u64>>;
+
+    /// Waits for what was sent, such as an execution that wanted nothing. What is only queued stays so.
+    fn settle_writes(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Streams the first columns of the result, decoded as `types`.
+    fn query(&mut self, sql: &Sql, types: &[Type], sink: &mut Sink<'_>) -> Result<()>;
+
+    /// Runs a statement once for each row of `params`, whose columns have `types`.
+    fn execute(
+        &mut self,
+        sql: &str,
+        params: &Batch,
+        types: &[Type],
+        want: Want<'_>,
+    ) -> Result<Effect>;
+
+    /// Whether a prepared transaction outlives the connection.
+    fn two_phase(&self) -> bool {
+        false
+    }
+
+    /// Whether, under a lasting snapshot, it refuses to lock a row that has changed since.
+    fn detects_lost_updates(&self) -> bool {
+        true
+    }
+
+    /// Whether tables must be made inside the transaction, since no other could write meanwhile.
+    fn has_one_writer(&self) -> bool {
+        false
+    }
+
+    /// Whether [`Effect::each`] holds the values that an identity column took.
+    fn reports_generated_keys(&self) -> bool {
+        false
+    }
+
+    /// The names of all prepared branches.
+    fn prepared(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// See [`Writer::finish`](vdb_model::write::Writer::finish).
+    fn finish(&mut self, _branch: &Branch, _commit: bool) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+/// All rows of a query.
+pub fn collect(connection: &mut impl Connection, sql: &Sql, types: &[Type]) -> Result<Batch> {
+    let mut all = Batch::new(types.len());
+    connection.query(sql, types, &mut |batch| {
+        (0..batch.len()).for_each(|row| all.push_row(batch.row(row)));
+        batch.clear();
+        Ok(Flow::Continue)
+    })?;
+    Ok(all)
+}

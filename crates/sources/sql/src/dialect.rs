@@ -1,0 +1,367 @@
+//! How a source spells SQL, and what it evaluates as PostgreSQL does.
+
+use std::sync::Arc;
+
+use vdb_model::query::{Aggregate, Collation, Comparison, Function, Lock, Operator, SortKey};
+use vdb_model::write::MARKER_TABLE;
+use vdb_model::{Capabilities, Column, Result, Table, Type, Value};
+
+use crate::Term;
+use crate::fit::{self, Fit};
+
+/// What a term is compared for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose<'a> {
+    Equal,
+    Range(&'a Collation),
+    /// GROUP BY and DISTINCT.
+    Group,
+    Sort(&'a Collation),
+}
+
+impl Purpose<'_> {
+    /// Whether text would have to follow a locale's order, which no source is trusted to share.
+    pub fn needs_locale(self) -> bool {
+        matches!(
+            self,
+            Self::Range(Collation::Locale(_)) | Self::Sort(Collation::Locale(_))
+        )
+    }
+}
+
+/// A piece of a LIKE pattern.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LikePart {
+    Char(char),
+    One,
+    Any,
+}
+
+impl LikePart {
+    /// Reads PostgreSQL's pattern; `None` if it ends in the escape character.
+    pub fn parse(pattern: &str) -> Option<Vec<Self>> {
+        let (mut chars, mut parts) = (pattern.chars(), Vec::new());
+        while let Some(next) = chars.next() {
+            parts.push(match next {
+                '%' => Self::Any,
+                '_' => Self::One,
+                '\\' => Self::Char(chars.next()?),
+                other => Self::Char(other),
+            });
+        }
+        Some(parts)
+    }
+
+    /// The pattern with `escape` before itself and before each of `special`.
+    pub fn spell(parts: &[Self], escape: char, special: &str) -> String {
+        let mut pattern = String::new();
+        for part in parts {
+            match *part {
+                Self::Any => pattern.push('%'),
+                Self::One => pattern.push('_'),
+                Self::Char(c) if c == escape || special.contains(c) => pattern.extend([escape, c]),
+                Self::Char(c) => pattern.push(c),
+            }
+        }
+        pattern
+    }
+
+    /// Whether blanks that pad a `char(n)` value could change the outcome.
+    pub fn sees_padding(parts: &[Self]) -> bool {
+        let last = parts.iter().rev().find(|part| **part != Self::Any);
+        parts.last() != Some(&Self::Any) || matches!(last, Some(Self::One | Self::Char(' ')))
+    }
+
+    /// The characters with which every match starts.
+    pub fn prefix(parts: &[Self]) -> &[Self] {
+        let end = parts.iter().position(|part| !matches!(part, Self::Char(_)));
+        &parts[..end.unwrap_or(parts.len())]
+    }
+}
+
+/// `text` between two of `mark`, which is doubled within.
+pub fn quoted(text: &str, mark: char) -> String {
+    let mut out = String::with_capacity(text.len() + 2);
+    out.push(mark);
+    for c in text.chars() {
+        out.push(c);
+        if c == mark {
+            out.push(c);
+        }
+    }
+    out.push(mark);
+    out
+}
+
+/// A source's SQL. A method that answers `None` declines, and PostgreSQL does that work itself.
+/// The renderer gives no method an opaque term, except where one says so.
+pub trait Dialect: Send + Sync {
+    fn capabilities(&self) -> Capabilities;
+
+    fn quote(&self, name: &str) -> String {
+        quoted(name, '"')
+    }
+
+    /// The table's qualified name.
+    fn table(&self, table: &Table) -> String {
+        match &table.schema {
+            Some(schema) => format!("{}.{}", self.quote(schema), self.quote(&table.name)),
+            None => self.quote(&table.name),
+        }
+    }
+
+    /// The term for a column, which `sql` names.
+    fn column(&self, sql: String, column: &Arc<Column>) -> Term;
+
+    /// The entry of a select list, in the form that the connection decodes. It takes opaque terms.
+    fn output(&self, term: &Term) -> String {
+        term.stored
+            .as_ref()
+            .map_or(&term.sql, |stored| &stored.sql)
+            .clone()
+    }
+
+    /// Appends a value that [`fit`](Self::fit) placed.
+    fn write_literal(&self, value: &Value<'_>, ty: &Type, out: &mut String);
+
+    fn literal(&self, value: &Value<'_>, ty: &Type) -> String {
+        let mut out = String::new();
+        self.write_literal(value, ty, &mut out);
+        out
+    }
+
+    /// Whether the source can compute with literals of this type.
+    fn computes_with(&self, ty: &Type) -> bool {
+        ty.is_integer()
+    }
+
+    /// Stands for parameter `number`, from 1. A plain `?` takes the next value each time.
+    fn placeholder(&self, _number: usize) -> String {
+        "?".into()
+    }
+
+    /// Whether this value is sent apart from the text when a column is compared with it, so that
+    /// one prepared statement serves all lookups.
+    fn binds(&self, _term: &Term, _value: &Value<'_>) -> bool {
+        false
+    }
+
+    /// Places a value that is not NULL among those that the term can have.
+    fn fit<'a>(&self, value: &Value<'a>, term: &Term) -> Fit<'a> {
+        fit::standard(value, term)
+    }
+
+    /// A form of the term that compares as PostgreSQL does, with other keys and with literals.
+    fn key(&self, term: &Term, purpose: Purpose<'_>) -> Option<String>;
+
+    /// The test for membership in a list of values, to follow a key.
+    fn in_list(&self, values: &[Value<'_>], ty: &Type) -> String {
+        let mut out = String::from("IN (");
+        for value in values {
+            self.write_literal(value, ty, &mut out);
+            out.push(',');
+        }
+        out.pop();
+        out + ")"
+    }
+
+    /// The most values that one list may hold.
+    fn longest_list(&self) -> usize {
+        usize::MAX
+    }
+
+    /// A condition that an index can serve, and that holds wherever the term compares with one of
+    /// `values` by `op`. `test` is that comparison as it follows the key. It takes opaque terms.
+    fn narrow(
+        &self,
+        _term: &Term,
+        _op: Comparison,
+        _values: &[Value<'_>],
+        _test: &str,
+    ) -> Option<String> {
+        None
+    }
+
+    /// Whether the two stored columns are equal for the source wherever their keys are.
+    fn narrows_join(&self, _left: &Term, _right: &Term) -> bool {
+        false
+    }
+
+    fn like(&self, _term: &Term, _pattern: &[LikePart]) -> Option<String> {
+        None
+    }
+
+    fn arithmetic(&self, _op: Operator, _left: &Term, _right: &Term, _ty: &Type) -> Option<Term> {
+        None
+    }
+
+    /// A conversion that keeps the value.
+    fn cast(&self, term: &Term, ty: &Type) -> Option<Term> {
+        term.widened(ty)
+    }
+
+    /// The term as a result of CASE or COALESCE of type `ty`.
+    fn alternative(&self, _term: &Term, _ty: &Type) -> Option<String> {
+        None
+    }
+
+    /// Whether it can hold a CASE or COALESCE with these bounds.
+    fn holds(&self, _term: &Term) -> bool {
+        true
+    }
+
+    /// Whether each numeric keeps its own scale, as in PostgreSQL.
+    fn keeps_scale(&self) -> bool {
+        false
+    }
+
+    /// Any function but COALESCE.
+    fn call(&self, _function: Function, _args: &[Term], _ty: &Type) -> Option<Term> {
+        None
+    }
+
+    fn count(&self, argument: &str) -> String {
+        format!("COUNT({argument})")
+    }
+
+    /// The sum of `argument`, which is the term, perhaps after DISTINCT.
+    fn sum(&self, _argument: &str, _term: &Term, _ty: &Type) -> Option<Term> {
+        None
+    }
+
+    /// The minimum or maximum.
+    fn extreme(&self, function: Aggregate, term: &Term, collation: &Collation) -> Option<Term> {
+        let name = if function == Aggregate::Min {
+            "MIN"
+        } else {
+            "MAX"
+        };
+        let key = self.key(term, Purpose::Range(collation))?;
+        Some(Term {
+            sql: self.key_value(format!("{name}({key})"), term),
+            stored: None,
+            constant: None,
+            nullable: true,
+            ..term.clone()
+        })
+    }
+
+    /// Turns one of the term's keys for a range back into its value.
+    fn key_value(&self, key: String, _term: &Term) -> String {
+        key
+    }
+
+    /// See [`Aggregate::Checksum`]. It takes opaque terms.
+    fn checksum(&self, _terms: &[Term]) -> Option<String> {
+        None
+    }
+
+    /// An entry of ORDER BY.
+    fn sort(&self, key: &str, _term: &Term, order: &SortKey) -> String {
+        let direction = if order.descending { "DESC" } else { "ASC" };
+        let nulls = if order.nulls_first { "FIRST" } else { "LAST" };
+        format!("{key} {direction} NULLS {nulls}")
+    }
+
+    /// Follows a grouped query that needs no order.
+    fn unsorted(&self) -> &'static str {
+        ""
+    }
+
+    /// Follows each table's alias in a locking query.
+    fn lock_hint(&self, _lock: Lock) -> &'static str {
+        ""
+    }
+
+    /// The whole query, given all that follows SELECT.
+    fn select(&self, body: &str, limit: Option<u64>, lock: Option<Lock>) -> String {
+        let limit = limit.map_or(String::new(), |rows| {
+            format!(" LIMIT {}", rows.min(i64::MAX as u64))
+        });
+        format!(
+            "SELECT {body}{limit}{}",
+            lock.map_or("", |lock| self.lock(lock))
+        )
+    }
+
+    /// Ends a locking query.
+    fn lock(&self, _lock: Lock) -> &'static str {
+        " FOR UPDATE"
+    }
+
+    /// Follows the table's alias to read about this share of its rows.
+    fn sample(&self, _table: &Table, _share: f64) -> Option<String> {
+        None
+    }
+
+    /// The value to write to a column, or an error if the source would clip it.
+    fn admit<'a>(&self, value: Value<'a>, column: &Column) -> Result<Value<'a>> {
+        fit::finite(value, &column.ty)
+    }
+
+    /// Whether the column reads back as the value that is written to it. `None` is any value.
+    fn keeps(&self, column: &Column, value: Option<&Value<'_>>) -> bool;
+
+    /// Finds a row by a key column, which may be opaque.
+    fn find(&self, term: &Term, placeholder: &str) -> String {
+        format!(
+            "{} = {placeholder}",
+            term.stored.as_ref().map_or(&term.sql, |s| &s.sql)
+        )
+    }
+
+    /// Whether a column, which may be opaque, reads as the parameter, which is not NULL.
+    fn same(&self, term: &Term, placeholder: &str) -> Result<String>;
+
+    /// Completes `statement`, an UPDATE or DELETE, so that it changes one row that passes `filter`.
+    fn only_one(&self, statement: &str, table: &str, filter: &str) -> Result<String>;
+
+    /// What follows the table's name to insert a row of defaults.
+    fn default_row(&self) -> &'static str {
+        "DEFAULT VALUES"
+    }
+
+    /// Comes before VALUES, to let an insert give a value to an identity column.
+    fn overriding(&self) -> &'static str {
+        ""
+    }
+
+    /// How many rows one INSERT should hold.
+    fn rows_per_insert(&self, _returning: bool) -> usize {
+        1
+    }
+
+    /// Whether INSERT, or else UPDATE, takes RETURNING.
+    fn returns(&self, _insert: bool) -> bool {
+        false
+    }
+
+    /// Whether INSERT takes ON CONFLICT DO NOTHING.
+    fn skips_conflicts(&self) -> bool {
+        false
+    }
+
+    /// Whether an assignment of UPDATE sees those before it.
+    fn assigns_in_turn(&self) -> bool {
+        false
+    }
+
+    fn marker_table(&self) -> String {
+        MARKER_TABLE.into()
+    }
+
+    /// The statement that makes the marker table.
+    fn create_marker_table(&self) -> String {
+        format!(
+            "CREATE TABLE {} (source char(32) NOT NULL, serial {} NOT NULL, txn char(32) NOT NULL, \
+             PRIMARY KEY (source, serial, txn))",
+            self.marker_table(),
+            self.bigint()
+        )
+    }
+
+    /// The type of 64-bit integers.
+    fn bigint(&self) -> &'static str {
+        "bigint"
+    }
+}

@@ -1,0 +1,71 @@
+//! Sockets for the sources that speak a network protocol. Every wait polls the interrupt.
+
+mod endpoint;
+mod socket;
+mod statements;
+
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use vdb_model::interrupt::Interrupt;
+use vdb_model::{Error, Result, SqlState, thread};
+
+pub use endpoint::{Endpoint, OPTIONS, Tls};
+pub use socket::Socket;
+pub use statements::Statements;
+
+/// How long an interrupted call waits for its cancel request to be delivered.
+const CANCEL_WAIT: Duration = Duration::from_millis(50);
+/// How long the rest of an unwanted result is read before cancelling is the quicker way.
+pub const DRAIN_WAIT: Duration = Duration::from_millis(5);
+
+/// The error for a connection that is gone.
+pub fn closed() -> Error {
+    Error::new(
+        SqlState::CONNECTION_FAILURE,
+        "the connection to the source was lost",
+    )
+}
+
+/// The error for an answer that breaks the protocol.
+pub fn garbled() -> Error {
+    Error::new(
+        SqlState::CONNECTION_FAILURE,
+        "the server sent a malformed message",
+    )
+    .with_hint("Check that the URL's scheme and port are those of this kind of database.")
+}
+
+/// The error for a login that did not prove a password, where one must.
+pub fn password_required() -> Error {
+    Error::new(SqlState::PASSWORD_REQUIRED, "a password is required")
+        .with_detail("A role that is not a superuser may connect only with a password that the server checks.")
+        .with_hint("Give the user mapping a password, and have the server ask for it over TCP.")
+}
+
+/// A request to cancel a running statement. It needs a connection of its own, so it is sent from a
+/// thread that can outlive the interrupted call.
+pub struct Cancel(Receiver<()>);
+
+impl Cancel {
+    /// Runs `request`, and waits briefly for it.
+    pub fn start(limit: Duration, request: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
+        let (running, done) = mpsc::channel();
+        // If the request fails, the statement runs to its end, and its result is discarded then.
+        let _ = thread::spawn(move || {
+            let _running = running;
+            Interrupt::after(limit).govern(request)
+        });
+        let _ = done.recv_timeout(CANCEL_WAIT);
+        Self(done)
+    }
+
+    /// Waits until the request can no longer hit a later statement.
+    pub fn wait(&self) -> Result<()> {
+        thread::receive(&self.0).map(drop)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.0.try_recv() == Err(mpsc::TryRecvError::Disconnected)
+    }
+}

@@ -1,0 +1,408 @@
+//! Conditions. Negation is moved down to the comparisons, so a rendered condition need only be true
+//! where PostgreSQL's is: whether it is false or NULL elsewhere makes no difference.
+
+use std::cmp::Ordering;
+
+use vdb_model::query::{Collation, Comparison};
+use vdb_model::{Expr, Param, Query, Type, Value};
+
+use super::{BOUND, Renderer};
+use crate::fit::{Fit, MICROS_PER_DAY};
+use crate::{LikePart, Purpose, Term};
+
+const FALSE: &str = "1 = 0";
+const TRUE: &str = "1 = 1";
+
+/// Parts that must all hold.
+pub struct Condition {
+    parts: Vec<String>,
+    /// Checks of stored values. They go last, so that few rows pay for them.
+    guards: Vec<String>,
+    /// Otherwise it may pass more rows than PostgreSQL's.
+    pub exact: bool,
+}
+
+impl Condition {
+    fn new(sql: impl Into<String>) -> Self {
+        Self {
+            parts: vec![sql.into()],
+            guards: Vec::new(),
+            exact: true,
+        }
+    }
+
+    /// The exact test, if there is one, after one that an index can serve.
+    fn narrowed(narrow: Option<String>, test: Option<String>, guards: Vec<String>) -> Option<Self> {
+        let exact = test.is_some();
+        let parts: Vec<_> = narrow.into_iter().chain(test).collect();
+        (!parts.is_empty()).then_some(Self {
+            parts,
+            guards,
+            exact,
+        })
+    }
+
+    fn and(mut self, other: Self) -> Self {
+        self.parts.extend(other.parts);
+        let known = self.guards.clone();
+        self.guards.extend(
+            other
+                .guards
+                .into_iter()
+                .filter(|guard| !known.contains(guard)),
+        );
+        self.exact &= other.exact;
+        self
+    }
+
+    fn into_parts(mut self) -> Vec<String> {
+        self.parts.append(&mut self.guards);
+        self.parts
+    }
+
+    pub fn sql(self) -> String {
+        self.into_parts().join(" AND ")
+    }
+}
+
+/// The term as stored where that takes only a guard, which is added to `guards`.
+fn unguarded(mut term: Term, guards: &mut Vec<String>) -> Term {
+    if let Some(stored) = &term.stored
+        && let Some(guard) = &stored.guard
+    {
+        guards.push(guard.clone());
+        term.sql.clone_from(&stored.sql);
+    }
+    term
+}
+
+fn opposite(op: Comparison) -> Comparison {
+    use Comparison::{Eq, Ge, Gt, Le, Lt, Ne};
+    [Ne, Eq, Ge, Gt, Le, Lt][op as usize]
+}
+
+fn purpose(op: Comparison, collation: &Collation) -> Purpose<'_> {
+    match op {
+        Comparison::Eq | Comparison::Ne => Purpose::Equal,
+        _ => Purpose::Range(collation),
+    }
+}
+
+/// A comparison whose outcome is the same for all values but NULL.
+fn settled(term: &Term, outcome: bool) -> Condition {
+    Condition::new(if outcome {
+        format!("{} IS NOT NULL", term.sql)
+    } else {
+        FALSE.into()
+    })
+}
+
+impl Renderer<'_> {
+    /// The parts of a WHERE or HAVING clause.
+    pub(super) fn conjuncts(&mut self, filters: &[Expr]) -> Option<Vec<String>> {
+        let conditions = filters.iter().map(|filter| self.condition(filter, false));
+        let conditions: Vec<_> = conditions.collect::<Option<_>>()?;
+        Some(
+            conditions
+                .into_iter()
+                .reduce(Condition::and)
+                .map_or(Vec::new(), Condition::into_parts),
+        )
+    }
+
+    /// One exact condition for all of the filters.
+    pub fn all(&mut self, filters: &[Expr]) -> Option<String> {
+        if filters.is_empty() {
+            return Some(TRUE.into());
+        }
+        Some(
+            self.conjunction(filters, false)
+                .filter(|all| all.exact)?
+                .sql(),
+        )
+    }
+
+    /// Holds where `expr` is true or, if `negated`, where it is false.
+    pub fn condition(&mut self, expr: &Expr, negated: bool) -> Option<Condition> {
+        match expr {
+            Expr::Not(inner) => self.condition(inner, !negated),
+            Expr::And(parts) if !negated => self.conjunction(parts, negated),
+            Expr::Or(parts) if negated => self.conjunction(parts, negated),
+            Expr::And(parts) | Expr::Or(parts) => self.disjunction(parts, negated),
+            Expr::IsNull(inner) => {
+                let not = if negated { " NOT" } else { "" };
+                Some(Condition::new(format!(
+                    "{} IS{not} NULL",
+                    self.term(inner)?.sql
+                )))
+            }
+            Expr::Compare {
+                op,
+                left,
+                right,
+                collation,
+            } => self.comparison(
+                if negated { opposite(*op) } else { *op },
+                left,
+                right,
+                collation,
+            ),
+            Expr::In { expr, list } => self.membership(expr, list, negated),
+            Expr::InParam { expr, index } => match self.params.map(|params| params.get(*index)) {
+                Some(Some(Param::List(list))) => self.membership(expr, list, negated),
+                Some(_) => None,
+                None => self.unknown(
+                    expr,
+                    Comparison::Eq,
+                    &Collation::CodePoint,
+                    &format!("IN (${})", index + 1),
+                ),
+            },
+            Expr::Like { expr, pattern } => {
+                let like = self
+                    .dialect
+                    .like(&self.operand(expr)?, &LikePart::parse(pattern)?)?;
+                Some(Condition::new(if negated {
+                    format!("NOT ({like})")
+                } else {
+                    like
+                }))
+            }
+            Expr::Exists(query) => self.exists(query, negated),
+            Expr::Const { value, .. } => Some(Condition::new(if *value == Value::Bool(!negated) {
+                TRUE
+            } else {
+                FALSE
+            })),
+            _ => {
+                let truth = Expr::Const {
+                    value: Value::Bool(!negated),
+                    ty: Type::Bool,
+                };
+                self.comparison(Comparison::Eq, expr, &truth, &Collation::CodePoint)
+            }
+        }
+    }
+
+    fn conjunction(&mut self, parts: &[Expr], negated: bool) -> Option<Condition> {
+        let conditions: Vec<_> = parts
+            .iter()
+            .map(|part| self.condition(part, negated))
+            .collect();
+        let complete = conditions.iter().all(Option::is_some);
+        let mut all = conditions.into_iter().flatten().reduce(Condition::and)?;
+        all.exact &= complete;
+        Some(all)
+    }
+
+    fn disjunction(&mut self, parts: &[Expr], negated: bool) -> Option<Condition> {
+        let conditions = parts.iter().map(|part| self.condition(part, negated));
+        let conditions: Vec<_> = conditions.collect::<Option<_>>()?;
+        let exact = conditions.iter().all(|condition| condition.exact);
+        let sql: Vec<_> = conditions.into_iter().map(Condition::sql).collect();
+        Some(Condition {
+            exact,
+            ..Condition::new(format!("({})", sql.join(" OR ")))
+        })
+    }
+
+    fn exists(&mut self, query: &Query, negated: bool) -> Option<Condition> {
+        let plain = query.group_by.is_none() && query.limit.is_none();
+        if !plain
+            || self.unqualified
+            || !self.grouped.is_empty()
+            || !self.dialect.capabilities().joins
+        {
+            return None;
+        }
+        let from = self.relation(&query.from, None)?;
+        let not = if negated { "NOT " } else { "" };
+        Some(Condition::new(format!(
+            "{not}EXISTS (SELECT 1 FROM {from} WHERE {})",
+            self.all(&query.filter)?
+        )))
+    }
+
+    fn comparison(
+        &mut self,
+        op: Comparison,
+        left: &Expr,
+        right: &Expr,
+        collation: &Collation,
+    ) -> Option<Condition> {
+        let is_value = |expr: &Expr| matches!(expr, Expr::Const { .. } | Expr::Param { .. });
+        match (left, right) {
+            _ if is_value(left) && is_value(right) => None,
+            _ if is_value(left) => self.comparison(op.flipped(), right, left, collation),
+            (_, Expr::Const { value, ty }) => self.against(left, op, value, ty, collation),
+            (_, Expr::Param { index, ty }) => match self.params.map(|params| params.get(*index)) {
+                Some(Some(Param::Value(value))) => self.against(left, op, value, ty, collation),
+                Some(_) => None,
+                None => self.unknown(left, op, collation, &format!("{} ${}", op.sql(), index + 1)),
+            },
+            _ => self.between_terms(op, left, right, collation),
+        }
+    }
+
+    /// The term's key, if it has one, and the guards that it needs.
+    fn guarded_key(&self, term: &Term, purpose: Purpose<'_>) -> (Option<String>, Vec<String>) {
+        let mut guards = Vec::new();
+        if term.opaque {
+            return (None, guards);
+        }
+        (
+            self.dialect
+                .key(&unguarded(term.clone(), &mut guards), purpose),
+            guards,
+        )
+    }
+
+    /// A test against a parameter while planning.
+    fn unknown(
+        &mut self,
+        expr: &Expr,
+        op: Comparison,
+        collation: &Collation,
+        test: &str,
+    ) -> Option<Condition> {
+        let term = self.term(expr)?;
+        let (key, guards) = self.guarded_key(&term, purpose(op, collation));
+        let narrow = self.dialect.narrow(&term, op, &[], test);
+        Condition::narrowed(narrow, key.map(|key| format!("{key} {test}")), guards)
+    }
+
+    /// What is left of a test that has no key and cannot be narrowed for its values. At run time it
+    /// passes everything, since the planner counted on no more than a superset.
+    fn or_anything(&self, condition: Option<Condition>) -> Option<Condition> {
+        condition.or_else(|| {
+            self.params.map(|_| Condition {
+                exact: false,
+                ..Condition::new(TRUE)
+            })
+        })
+    }
+
+    fn against(
+        &mut self,
+        expr: &Expr,
+        op: Comparison,
+        value: &Value<'_>,
+        ty: &Type,
+        collation: &Collation,
+    ) -> Option<Condition> {
+        let term = self.term(expr)?;
+        if value.is_null() {
+            return Some(Condition::new(FALSE));
+        }
+        // A date is compared as a date, so that an index can serve.
+        let (term, ty, fit) = match (expr, value) {
+            (
+                Expr::Cast {
+                    expr,
+                    ty: Type::Timestamp,
+                },
+                &Value::Timestamp(micros),
+            ) if *expr.ty() == Type::Date => {
+                let term = self.term(expr)?;
+                let fit = match self.dialect.fit(
+                    &Value::Date(micros.div_euclid(MICROS_PER_DAY) as i32),
+                    &term,
+                ) {
+                    Fit::At(day) if micros % MICROS_PER_DAY != 0 => {
+                        Fit::Beside(day, Ordering::Greater)
+                    }
+                    fit => fit,
+                };
+                (term, &Type::Date, fit)
+            }
+            _ => {
+                let fit = self.dialect.fit(value, &term);
+                (term, ty, fit)
+            }
+        };
+        let (key, guards) = self.guarded_key(&term, purpose(op, collation));
+        let (op, value) = match fit {
+            Fit::At(value) => (op, value),
+            Fit::Beside(value, side) if purpose(op, collation) != Purpose::Equal => {
+                let op = match (op.holds(Ordering::Less), side) {
+                    (true, Ordering::Greater) => Comparison::Le,
+                    (true, _) => Comparison::Lt,
+                    (false, Ordering::Greater) => Comparison::Gt,
+                    (false, _) => Comparison::Ge,
+                };
+                (op, value)
+            }
+            Fit::Beside(_, side) | Fit::Beyond(side) => {
+                return self.or_anything(key.map(|_| settled(&term, op.holds(side.reverse()))));
+            }
+        };
+        let operand = if self.binding && self.dialect.binds(&term, &value) {
+            self.bound.push((value.clone().into_owned(), ty.clone()));
+            format!("{BOUND}{}{BOUND}", self.bound.len() - 1)
+        } else {
+            self.dialect.literal(&value, ty)
+        };
+        let test = format!("{} {operand}", op.sql());
+        let narrow = self.dialect.narrow(&term, op, &[value], &test);
+        self.or_anything(Condition::narrowed(
+            narrow,
+            key.map(|key| format!("{key} {test}")),
+            guards,
+        ))
+    }
+
+    fn membership(&mut self, expr: &Expr, list: &[Value<'_>], negated: bool) -> Option<Condition> {
+        let term = self.term(expr)?;
+        let (key, guards) = self.guarded_key(&term, Purpose::Equal);
+        let held = |value| match self.dialect.fit(value, &term) {
+            Fit::At(value) => Some(value),
+            _ => None,
+        };
+        let values: Vec<_> = list.iter().filter_map(held).collect();
+        if values.is_empty() {
+            return self.or_anything(key.map(|_| settled(&term, negated)));
+        }
+        let (mut narrows, mut tests) = (Vec::new(), Vec::new());
+        for values in values.chunks(self.dialect.longest_list()) {
+            let test = self.dialect.in_list(values, &term.ty);
+            narrows.push(self.dialect.narrow(&term, Comparison::Eq, values, &test));
+            tests.push(key.as_ref().map(|key| format!("{key} {test}")));
+        }
+        let any = |parts: Vec<Option<String>>| {
+            let mut parts: Vec<String> = parts.into_iter().collect::<Option<_>>()?;
+            if parts.len() == 1 {
+                parts.pop()
+            } else {
+                Some(format!("({})", parts.join(" OR ")))
+            }
+        };
+        self.or_anything(if negated {
+            Condition::narrowed(None, any(tests).map(|test| format!("NOT ({test})")), guards)
+        } else {
+            Condition::narrowed(any(narrows), any(tests), guards)
+        })
+    }
+
+    fn between_terms(
+        &mut self,
+        op: Comparison,
+        left: &Expr,
+        right: &Expr,
+        collation: &Collation,
+    ) -> Option<Condition> {
+        let (left, right) = (self.operand(left)?, self.operand(right)?);
+        let (left_key, mut guards) = self.guarded_key(&left, purpose(op, collation));
+        let (right_key, more) = self.guarded_key(&right, purpose(op, collation));
+        guards.extend(more);
+        let test = format!("{} {} {}", left_key?, op.sql(), right_key?);
+        let narrow = match (&left.stored, &right.stored) {
+            (Some(a), Some(b))
+                if op == Comparison::Eq && self.dialect.narrows_join(&left, &right) =>
+            {
+                Some(format!("{} = {}", a.sql, b.sql))
+            }
+            _ => None,
+        };
+        Condition::narrowed(narrow, Some(test), guards)
+    }
+}

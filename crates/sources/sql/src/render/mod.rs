@@ -1,0 +1,199 @@
+//! Turns queries into a source's SQL.
+//!
+//! Judging and rendering are one pass: what cannot be said exactly renders as `None`. The planner's
+//! questions are answered by rendering with unknown parameters, so no value that a parameter may
+//! take later is allowed to change the answer.
+
+mod condition;
+mod value;
+
+use vdb_model::query::{JoinKind, Lock, Relation};
+use vdb_model::{Error, Expr, Param, Query, Result, Table, Type, Value};
+
+use crate::{Dialect, Purpose, Sql};
+
+/// Surrounds the number of a bound value until placeholders are assigned. No name or literal holds it.
+const BOUND: char = '\0';
+
+/// Renders one statement.
+pub struct Renderer<'a> {
+    dialect: &'a dyn Dialect,
+    /// `None` while planning.
+    params: Option<&'a [Param]>,
+    bound: Vec<(Value<'static>, Type)>,
+    /// Whether values may be sent apart from the text here.
+    binding: bool,
+    /// Whether columns are named without their table's alias.
+    unqualified: bool,
+    /// Whether an outer join may make any column NULL.
+    outer_join: bool,
+    /// Inside HAVING and outside aggregates: the grouping expressions.
+    grouped: &'a [Expr],
+    /// Follows the table's alias.
+    pub table_suffix: String,
+}
+
+/// The error for a query that the planner should not have sent.
+pub fn declined() -> Error {
+    Error::internal("the source cannot evaluate a part of the query that it was sent")
+}
+
+impl<'a> Renderer<'a> {
+    pub fn new(dialect: &'a dyn Dialect, params: Option<&'a [Param]>) -> Self {
+        Self {
+            dialect,
+            params,
+            bound: Vec::new(),
+            binding: false,
+            unqualified: false,
+            outer_join: false,
+            grouped: &[],
+            table_suffix: String::new(),
+        }
+    }
+
+    /// For UPDATE and DELETE, whose table has no alias.
+    pub fn unqualified(dialect: &'a dyn Dialect) -> Self {
+        Self {
+            unqualified: true,
+            ..Self::new(dialect, Some(&[]))
+        }
+    }
+
+    /// The query, with the values of its simple conditions bound.
+    pub fn statement(mut self, query: &'a Query) -> Result<Sql> {
+        let marked = self.select(query, true).ok_or_else(declined)?;
+        let mut sql = Sql {
+            locks: query.lock.is_some(),
+            ..Sql::default()
+        };
+        for (at, piece) in marked.split(BOUND).enumerate() {
+            if at % 2 == 0 {
+                sql.text.push_str(piece);
+                continue;
+            }
+            let value = piece
+                .parse()
+                .ok()
+                .and_then(|index: usize| self.bound.get(index));
+            sql.params.push(value.ok_or_else(declined)?.clone());
+            sql.text
+                .push_str(&self.dialect.placeholder(sql.params.len()));
+        }
+        Ok(sql)
+    }
+
+    /// The query with all values in its text.
+    pub fn text(mut self, query: &'a Query) -> Option<String> {
+        self.select(query, false)
+    }
+
+    fn select(&mut self, query: &'a Query, bind: bool) -> Option<String> {
+        let from = self.relation(&query.from, query.lock)?;
+        let outputs = query.select.iter().map(|expr| self.output(expr));
+        let mut outputs: Vec<String> = outputs.collect::<Option<_>>()?;
+        let aggregate = &mut |expr: &Expr| matches!(expr, Expr::Aggregate { .. });
+        if query.group_by.as_ref().is_some_and(Vec::is_empty)
+            && !query.select.iter().any(|expr| expr.any(aggregate))
+        {
+            outputs.push(self.dialect.count("*"));
+        } else if outputs.is_empty() {
+            outputs.push("1".into());
+        }
+        let mut body = format!("{} FROM {from}", outputs.join(", "));
+
+        self.binding = bind;
+        clause(
+            &mut body,
+            " WHERE ",
+            &self.conjuncts(&query.filter)?,
+            " AND ",
+        );
+        self.binding = false;
+
+        let groups = query.group_by.as_deref().unwrap_or_default();
+        let keys: Vec<String> = groups
+            .iter()
+            .map(|expr| self.key(expr, Purpose::Group))
+            .collect::<Option<_>>()?;
+        clause(&mut body, " GROUP BY ", &keys, ", ");
+        self.grouped = groups;
+        clause(
+            &mut body,
+            " HAVING ",
+            &self.conjuncts(&query.having)?,
+            " AND ",
+        );
+        self.grouped = &[];
+
+        let mut order = Vec::new();
+        for sort in &query.order_by {
+            let term = self.operand(&sort.expr)?;
+            let key = self.dialect.key(&term, Purpose::Sort(&sort.collation))?;
+            order.push(self.dialect.sort(&key, &term, sort));
+        }
+        clause(&mut body, " ORDER BY ", &order, ", ");
+        if order.is_empty() && !keys.is_empty() {
+            body.push_str(self.dialect.unsorted());
+        }
+        Some(self.dialect.select(&body, query.limit, query.lock))
+    }
+
+    /// An entry of the select list.
+    pub fn output(&mut self, expr: &Expr) -> Option<String> {
+        let term = self.term(expr).filter(|term| !term.rescaled)?;
+        Some(self.dialect.output(&term))
+    }
+
+    /// An entry of GROUP BY or ORDER BY. A constant there would be taken for a position.
+    pub fn key(&mut self, expr: &Expr, purpose: Purpose<'_>) -> Option<String> {
+        if !expr.any(&mut |part| matches!(part, Expr::Column { .. } | Expr::Aggregate { .. })) {
+            return None;
+        }
+        self.dialect.key(&self.operand(expr)?, purpose)
+    }
+
+    fn relation(&mut self, relation: &Relation, lock: Option<Lock>) -> Option<String> {
+        match relation {
+            Relation::Table { table, alias } => {
+                let hint = lock.map_or("", |lock| self.dialect.lock_hint(lock));
+                Some(format!(
+                    "{} t{alias}{hint}{}",
+                    source(self.dialect, table),
+                    self.table_suffix
+                ))
+            }
+            Relation::Join {
+                kind,
+                left,
+                right,
+                on,
+            } => {
+                self.outer_join |= *kind == JoinKind::Left;
+                let left = self.relation(left, lock)?;
+                let mut inner = self.relation(right, lock)?;
+                if matches!(**right, Relation::Join { .. }) {
+                    inner = format!("({inner})");
+                }
+                let word = if *kind == JoinKind::Left {
+                    "LEFT JOIN"
+                } else {
+                    "JOIN"
+                };
+                Some(format!("{left} {word} {inner} ON {}", self.all(on)?))
+            }
+        }
+    }
+}
+
+/// What stands for the table in FROM: its name, or the query that defines it.
+pub fn source(dialect: &dyn Dialect, table: &Table) -> String {
+    crate::catalog::native_query(table).unwrap_or_else(|| dialect.table(table))
+}
+
+fn clause(body: &mut String, word: &str, entries: &[String], separator: &str) {
+    for (at, entry) in entries.iter().enumerate() {
+        body.push_str(if at == 0 { word } else { separator });
+        body.push_str(entry);
+    }
+}

@@ -1,0 +1,240 @@
+//! Scalar expressions.
+
+use vdb_model::query::{Aggregate, Collation, Function};
+use vdb_model::{Expr, Param, Type, Value};
+
+use super::Renderer;
+use crate::fit::Fit;
+use crate::{Digits, Purpose, Term};
+
+/// Dialects repeat operands, so nesting could otherwise grow the text exponentially.
+const LONGEST_OPERAND: usize = 64 * 1024;
+
+impl Renderer<'_> {
+    /// A term that can be compared and computed with.
+    pub(super) fn operand(&mut self, expr: &Expr) -> Option<Term> {
+        self.term(expr).filter(|term| !term.opaque)
+    }
+
+    pub fn term(&mut self, expr: &Expr) -> Option<Term> {
+        if self.grouped.contains(expr)
+            && !matches!(expr.ty(), Type::Bool | Type::Bytes | Type::Uuid)
+        {
+            // HAVING may name only what GROUP BY does, and that holds keys rather than values.
+            let grouped = std::mem::take(&mut self.grouped);
+            let term = self.term(expr);
+            self.grouped = grouped;
+            return term.map(|term| {
+                self.dialect
+                    .extreme(Aggregate::Min, &term, &Collation::CodePoint)
+                    .unwrap_or(term)
+            });
+        }
+        // At run time a parameter may be of any length, and must not turn the answer around.
+        self.any_term(expr)
+            .filter(|term| self.params.is_some() || term.sql.len() <= LONGEST_OPERAND)
+    }
+
+    fn any_term(&mut self, expr: &Expr) -> Option<Term> {
+        match expr {
+            Expr::Column { alias, column, .. } => {
+                let name = self.dialect.quote(&column.name);
+                let sql = if self.unqualified {
+                    name
+                } else {
+                    format!("t{alias}.{name}")
+                };
+                let mut term = self.dialect.column(sql, column);
+                term.nullable |= self.outer_join;
+                Some(term)
+            }
+            Expr::Const { value, ty } => self.constant(value, ty),
+            Expr::Param { index, ty } => self.parameter(*index, ty),
+            Expr::Arithmetic {
+                op,
+                left,
+                right,
+                ty,
+            } => self
+                .dialect
+                .arithmetic(*op, &self.operand(left)?, &self.operand(right)?, ty),
+            Expr::Cast { expr, ty } => self.dialect.cast(&self.operand(expr)?, ty),
+            Expr::Case {
+                branches,
+                otherwise,
+                ty,
+            } => self.case(branches, otherwise, ty),
+            Expr::Call {
+                function: Function::Coalesce,
+                args,
+                ty,
+            } => {
+                let (mut term, values) = self.alternatives(args.iter(), ty)?;
+                term.sql = format!("COALESCE({}, NULL)", values.join(", "));
+                Some(term)
+            }
+            Expr::Call { function, args, ty } => {
+                let args: Vec<_> = args
+                    .iter()
+                    .map(|arg| self.operand(arg))
+                    .collect::<Option<_>>()?;
+                self.dialect.call(*function, &args, ty)
+            }
+            Expr::Aggregate {
+                function,
+                args,
+                distinct,
+                collation,
+                ty,
+            } => {
+                let grouped = std::mem::take(&mut self.grouped);
+                let term = self.aggregate(*function, args, *distinct, collation, ty);
+                self.grouped = grouped;
+                term
+            }
+            _ => self.truth(expr),
+        }
+    }
+
+    fn constant(&self, value: &Value<'_>, ty: &Type) -> Option<Term> {
+        if !self.dialect.computes_with(ty) {
+            return None;
+        }
+        let mut term = Term::new(String::new(), ty);
+        term.nullable = value.is_null();
+        if ty.is_exact_number() {
+            let none = value.is_null().then_some(Digits { whole: 0, scale: 0 });
+            term.digits = Digits::of_value(value).or(none);
+            term.digits.filter(|_| self.dialect.holds(&term))?;
+        } else if ty.is_text() {
+            term.length = u32::try_from(value.as_str().unwrap_or_default().chars().count()).ok();
+        }
+        let value = match value {
+            Value::Null => Value::Null,
+            _ => match self.dialect.fit(value, &term) {
+                Fit::At(value) => value,
+                _ => return None,
+            },
+        };
+        term.sql = self.dialect.literal(&value, ty);
+        // A minus sign could join with an operator before it.
+        if term.sql.starts_with('-') {
+            term.sql = format!("({})", term.sql);
+        }
+        term.constant = Some(value.into_owned());
+        Some(term)
+    }
+
+    /// Only integers: the source can hold any value of theirs.
+    fn parameter(&self, index: usize, ty: &Type) -> Option<Term> {
+        if !ty.is_integer() {
+            return None;
+        }
+        let sql = match self.params.map(|params| params.get(index)) {
+            None => format!("${}", index + 1),
+            Some(Some(Param::Value(value))) => self.constant(value, ty)?.sql,
+            Some(_) => return None,
+        };
+        Some(Term::new(sql, ty))
+    }
+
+    /// The results of CASE or COALESCE, and a term without text that bounds them all.
+    fn alternatives<'e>(
+        &mut self,
+        exprs: impl Iterator<Item = &'e Expr>,
+        ty: &Type,
+    ) -> Option<(Term, Vec<String>)> {
+        let terms: Vec<_> = exprs
+            .map(|expr| self.operand(expr))
+            .collect::<Option<_>>()?;
+        let values = terms.iter().map(|term| self.dialect.alternative(term, ty));
+        let values = values.collect::<Option<_>>()?;
+        let terms: Vec<_> = terms
+            .iter()
+            .filter(|term| term.constant != Some(Value::Null))
+            .collect();
+        let digits: Option<Vec<_>> = terms.iter().map(|term| term.digits).collect();
+        let lengths: Option<Vec<_>> = terms.iter().map(|term| term.length).collect();
+        let mut term = Term::derived(String::new(), ty, &terms);
+        term.nullable = true;
+        term.length = lengths.and_then(|lengths| lengths.into_iter().max());
+        term.digits = digits.and_then(|digits| digits.into_iter().reduce(Digits::union));
+        let scale = |term: &Term| term.digits.map(|digits| digits.scale);
+        term.rescaled |=
+            !self.dialect.keeps_scale() && terms.iter().any(|each| scale(each) != scale(&term));
+        (!terms.is_empty() && self.dialect.holds(&term)).then_some((term, values))
+    }
+
+    fn case(&mut self, branches: &[(Expr, Expr)], otherwise: &Expr, ty: &Type) -> Option<Term> {
+        let results = branches.iter().map(|(_, then)| then).chain([otherwise]);
+        let (mut term, values) = self.alternatives(results, ty)?;
+        term.sql = "CASE".into();
+        for ((when, _), then) in branches.iter().zip(&values) {
+            term.sql += &format!(
+                " WHEN {} THEN {then}",
+                self.all(std::slice::from_ref(when))?
+            );
+        }
+        term.sql += &format!(" ELSE {} END", values.last()?);
+        Some(term)
+    }
+
+    /// A condition as a value.
+    fn truth(&mut self, expr: &Expr) -> Option<Term> {
+        let mut sql = String::from("CASE");
+        for outcome in [true, false] {
+            let value = self.constant(&Value::Bool(outcome), &Type::Bool)?;
+            let when = self.condition(expr, !outcome).filter(|when| when.exact)?;
+            sql += &format!(" WHEN {} THEN {}", when.sql(), value.sql);
+        }
+        Some(Term::new(sql + " END", &Type::Bool))
+    }
+
+    fn aggregate(
+        &mut self,
+        function: Aggregate,
+        args: &[Expr],
+        distinct: bool,
+        collation: &Collation,
+        ty: &Type,
+    ) -> Option<Term> {
+        if !self.dialect.capabilities().aggregates {
+            return None;
+        }
+        let mut argument = |expr| {
+            if distinct {
+                return Some(format!("DISTINCT {}", self.key(expr, Purpose::Group)?));
+            }
+            Some(self.term(expr)?.sql)
+        };
+        let sql = match (function, args) {
+            (Aggregate::Count, []) => self.dialect.count("*"),
+            (Aggregate::Count, [expr]) => {
+                let argument = argument(expr)?;
+                self.dialect.count(&argument)
+            }
+            (Aggregate::Sum, [expr]) => {
+                let (argument, term) = (argument(expr)?, self.operand(expr)?);
+                return self.dialect.sum(&argument, &term, ty);
+            }
+            (Aggregate::Min | Aggregate::Max, [expr]) => {
+                return self
+                    .dialect
+                    .extreme(function, &self.operand(expr)?, collation);
+            }
+            (Aggregate::Checksum, _) => {
+                let terms: Vec<_> = args
+                    .iter()
+                    .map(|arg| self.term(arg))
+                    .collect::<Option<_>>()?;
+                self.dialect.checksum(&terms)?
+            }
+            _ => return None,
+        };
+        Some(Term {
+            nullable: false,
+            opaque: function == Aggregate::Checksum,
+            ..Term::new(sql, ty)
+        })
+    }
+}

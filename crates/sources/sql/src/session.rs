@@ -1,0 +1,348 @@
+//! A session on any SQL source: snapshots, reconnection and scans.
+
+use std::sync::Arc;
+
+use vdb_model::query::{Aggregate, Collation, Comparison, Relation};
+use vdb_model::write::Writer;
+use vdb_model::{
+    Batch, Catalog, Error, Expr, ImportRequest, Isolation, Param, Pushdown, Query, Result, Session,
+    Sink, SqlState, Statement, Statistics, Table, Traffic, Type, Value,
+};
+
+use crate::catalog::{self, ROWS};
+use crate::pushdown::DialectPushdown;
+use crate::render::{Renderer, declined};
+use crate::{Connection, Dialect, Health, Sql, Step, collect};
+
+/// A table with fewer rows than this many samples is as cheap to scan.
+const SAMPLES_PER_SCAN: f64 = 10.0;
+/// The number of places in a table from which a sample is drawn through its key.
+const SAMPLE_PLACES: i128 = 250;
+
+/// What is open at the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Open {
+    Nothing,
+    /// A snapshot for the running statement.
+    Snapshot,
+    /// A snapshot for the whole transaction.
+    LastingSnapshot,
+    Writes,
+    /// Preparing has been asked for.
+    Prepared,
+    /// Committing has been asked for.
+    Committing,
+}
+
+/// Implements [`Session`] and [`Writer`] for a connection.
+pub struct SqlSession<C> {
+    pub(crate) connection: C,
+    pub(crate) dialect: Arc<dyn Dialect>,
+    pub(crate) open: Open,
+    pub(crate) statement: Option<Statement>,
+    /// Whether the source has given up the open transaction.
+    pub(crate) lost: bool,
+    pub(crate) has_marker_table: bool,
+    /// That of connections since closed.
+    earlier_traffic: Traffic,
+}
+
+pub(crate) fn types_of(exprs: &[Expr]) -> Vec<Type> {
+    exprs.iter().map(|expr| expr.ty().clone()).collect()
+}
+
+fn aggregate(function: Aggregate, args: Vec<Expr>, ty: Type) -> Expr {
+    Expr::Aggregate {
+        function,
+        args,
+        distinct: false,
+        collation: Collation::CodePoint,
+        ty,
+    }
+}
+
+impl<C: Connection> SqlSession<C> {
+    pub fn boxed(connection: C) -> Box<dyn Session> {
+        Box::new(Self {
+            dialect: connection.dialect(),
+            connection,
+            open: Open::Nothing,
+            statement: None,
+            lost: false,
+            has_marker_table: false,
+            earlier_traffic: Traffic::default(),
+        })
+    }
+
+    pub(crate) fn isolation(&self) -> Isolation {
+        self.statement
+            .as_ref()
+            .map_or(Isolation::ReadCommitted, |statement| statement.isolation)
+    }
+
+    /// Reopens a connection that was closed between transactions.
+    pub(crate) fn revive(&mut self) -> Result<()> {
+        if self.open == Open::Nothing && self.connection.health() == Health::Closed {
+            let fresh = self.connection.reopen()?;
+            self.earlier_traffic = self.traffic();
+            self.dialect = fresh.dialect();
+            self.connection = fresh;
+            self.has_marker_table = false;
+        }
+        Ok(())
+    }
+
+    /// Runs `work` unless the transaction is lost, and notices if it loses it.
+    pub(crate) fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.lost {
+            return Err(Error::new(
+                SqlState::IN_FAILED_TRANSACTION,
+                "the source's transaction was lost to an earlier error",
+            )
+            .with_hint("Roll back and run the transaction again."));
+        }
+        self.revive()?;
+        work(self).inspect_err(|_| {
+            self.lost = self.open != Open::Nothing && self.connection.health() != Health::Sound
+        })
+    }
+
+    /// Runs a read. Silent networks hide a closed connection until it is used, so a read that held
+    /// nothing and has delivered nothing is tried once more.
+    pub(crate) fn reading<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Self, &mut bool) -> Result<T>,
+    ) -> Result<T> {
+        let (fresh, mut delivered) = (self.open == Open::Nothing, false);
+        match self.guarded(|session| work(session, &mut delivered)) {
+            Err(error) if fresh && !delivered && error.state == SqlState::CONNECTION_FAILURE => {
+                (self.open, self.lost) = (Open::Nothing, false);
+                self.guarded(|session| work(session, &mut delivered))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn take_snapshot(&mut self) {
+        let Some(statement) = self
+            .statement
+            .as_ref()
+            .filter(|_| self.open == Open::Nothing)
+        else {
+            return;
+        };
+        self.open = match statement.isolation {
+            Isolation::ReadCommitted if statement.single_scan => return,
+            Isolation::ReadCommitted => Open::Snapshot,
+            _ => Open::LastingSnapshot,
+        };
+        self.connection
+            .step(Step::Read(statement.isolation, &statement.branch));
+    }
+
+    /// Ends a transaction that only read. Its answer is read with the next request's.
+    pub(crate) fn drop_snapshot(&mut self) {
+        self.connection.step(Step::EndRead);
+        // A connection that fails here is closed, which ends the snapshot too, and is reopened when needed.
+        let _ = self.connection.send();
+        (self.open, self.lost) = (Open::Nothing, false);
+    }
+
+    /// For a source whose locking reads ignore the snapshot: locks the query's rows, and fails if
+    /// they are not what the snapshot shows.
+    fn check_unchanged(&mut self, query: &Query, params: &[Param]) -> Result<()> {
+        let checksum = aggregate(
+            Aggregate::Checksum,
+            query.select.clone(),
+            Type::Numeric(None),
+        );
+        let mut check = Query {
+            filter: query.filter.clone(),
+            group_by: Some(Vec::new()),
+            ..Query::new(vec![checksum], query.from.clone())
+        };
+        let mut sums = Vec::new();
+        for lock in [None, query.lock] {
+            check.lock = lock;
+            let sql = Renderer::new(&*self.dialect, Some(params)).statement(&check)?;
+            sums.push(
+                collect(&mut self.connection, &sql, &[Type::Numeric(None)])?
+                    .get(0, 0)
+                    .into_owned(),
+            );
+        }
+        if sums[0] == sums[1] {
+            return Ok(());
+        }
+        Err(Error::new(
+            SqlState::SERIALIZATION_FAILURE,
+            "could not serialize access due to concurrent update",
+        ))
+    }
+
+    /// Short runs of rows from evenly spaced values of an integer key.
+    fn sample_by_key(&mut self, query: &Query, key: &Expr, rows: usize) -> Result<Option<String>> {
+        let mut ends = Vec::new();
+        for function in [Aggregate::Min, Aggregate::Max] {
+            let end = Query {
+                group_by: Some(Vec::new()),
+                ..Query::new(
+                    vec![aggregate(function, vec![key.clone()], key.ty().clone())],
+                    query.from.clone(),
+                )
+            };
+            let Some(sql) = Renderer::new(&*self.dialect, Some(&[])).text(&end) else {
+                return Ok(None);
+            };
+            ends.push(
+                collect(&mut self.connection, &Sql::new(sql), &[Type::Int8])?
+                    .get(0, 0)
+                    .as_int(),
+            );
+        }
+        let [Some(low), Some(high)] = ends[..] else {
+            return Ok(None);
+        };
+        let span = i128::from(high) - i128::from(low);
+        let bound = |op, place: i128| {
+            let value = Value::Int((i128::from(low) + span * place / SAMPLE_PLACES) as i64);
+            Expr::compare(
+                op,
+                key.clone(),
+                Expr::Const {
+                    value,
+                    ty: Type::Int8,
+                },
+            )
+        };
+        let mut run = query.clone();
+        run.limit = Some((rows as u64).div_ceil(SAMPLE_PLACES as u64));
+        let mut runs = Vec::new();
+        for place in 0..SAMPLE_PLACES {
+            run.filter = vec![
+                bound(Comparison::Ge, place),
+                bound(Comparison::Lt, place + 1),
+            ];
+            let sql = Renderer::new(&*self.dialect, Some(&[]))
+                .text(&run)
+                .ok_or_else(declined)?;
+            runs.push(format!("SELECT * FROM ({sql}) s"));
+        }
+        Ok(Some(runs.join(" UNION ALL ")))
+    }
+
+    fn sample_query(&mut self, query: &Query, rows: usize) -> Result<Option<String>> {
+        let Relation::Table { table, alias } = &query.from else {
+            return Ok(None);
+        };
+        let total = table.facts.get(ROWS).and_then(|rows| rows.parse().ok());
+        let Some(total) = total.filter(|&total: &f64| total > rows as f64 * SAMPLES_PER_SCAN)
+        else {
+            return Ok(None);
+        };
+        if let Some(suffix) = self.dialect.sample(table, rows as f64 / total) {
+            let mut renderer = Renderer::new(&*self.dialect, Some(&[]));
+            renderer.table_suffix = suffix;
+            return Ok(renderer.text(query));
+        }
+        let first = table
+            .primary_key
+            .as_ref()
+            .and_then(|key| table.column_index(key.columns.first()?));
+        match first.map(|at| Expr::column(table, *alias, at)) {
+            Some(key) if key.ty().is_integer() && self.dialect.capabilities().limit => {
+                self.sample_by_key(query, &key, rows)
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+impl<C: Connection> Session for SqlSession<C> {
+    fn catalog(&mut self, request: &ImportRequest<'_>) -> Result<Catalog> {
+        self.reading(|session, _| session.connection.catalog(request))
+    }
+
+    fn inspect(&mut self, table: &mut Table) -> Result<Statistics> {
+        let found = self.reading(|session, _| session.connection.describe(table))?;
+        catalog::complete(table, found.table, &found.statistics)
+    }
+
+    fn sample(&mut self, query: &Query, rows: usize, sink: &mut Sink<'_>) -> Result<bool> {
+        self.guarded(|session| {
+            let Some(sql) = session.sample_query(query, rows)? else {
+                return Ok(false);
+            };
+            session
+                .connection
+                .query(&Sql::new(sql), &types_of(&query.select), sink)?;
+            Ok(true)
+        })
+    }
+
+    fn pushdown(&self) -> Arc<dyn Pushdown> {
+        Arc::new(DialectPushdown(Arc::clone(&self.dialect)))
+    }
+
+    fn scan(&mut self, query: &Query, params: &[Param], sink: &mut Sink<'_>) -> Result<()> {
+        let sql = Renderer::new(&*self.dialect, Some(params)).statement(query)?;
+        let types = types_of(&query.select);
+        self.reading(|session, delivered| {
+            session.take_snapshot();
+            if sql.locks
+                && session.isolation() != Isolation::ReadCommitted
+                && !session.connection.detects_lost_updates()
+            {
+                session.check_unchanged(query, params)?;
+            }
+            session
+                .connection
+                .query(&sql, &types, &mut |batch: &mut Batch| {
+                    *delivered = true;
+                    sink(batch)
+                })
+        })
+    }
+
+    fn begin_statement(&mut self, statement: &Statement) -> Result<()> {
+        self.end_statement()?;
+        self.statement = Some(statement.clone());
+        Ok(())
+    }
+
+    fn end_statement(&mut self) -> Result<()> {
+        if self.open == Open::Snapshot {
+            self.drop_snapshot();
+        }
+        if self.isolation() == Isolation::ReadCommitted {
+            self.statement = None;
+        }
+        Ok(())
+    }
+
+    fn end_transaction(&mut self) -> Result<()> {
+        self.statement = None;
+        match self.open {
+            Open::Nothing => {}
+            Open::Snapshot | Open::LastingSnapshot => self.drop_snapshot(),
+            Open::Writes => self.rollback()?,
+            // Closing the connection leaves the branch for recovery.
+            Open::Prepared | Open::Committing => {
+                return Err(Error::internal("a prepared transaction was left open"));
+            }
+        }
+        Ok(())
+    }
+
+    fn writer(&mut self) -> Option<&mut dyn Writer> {
+        Some(self)
+    }
+
+    fn traffic(&self) -> Traffic {
+        let now = self.connection.traffic();
+        Traffic {
+            bytes: self.earlier_traffic.bytes + now.bytes,
+            round_trips: self.earlier_traffic.round_trips + now.round_trips,
+        }
+    }
+}

@@ -1,0 +1,436 @@
+//! INSERT, UPDATE and DELETE: one prepared statement each, repeated over a batch in one round trip.
+
+use std::sync::Arc;
+
+use vdb_model::write::{Change, Outcome};
+use vdb_model::{Batch, Error, Expr, Generated, Result, SqlState, Table, Type, Value};
+
+use super::read_back::ReadBack;
+use crate::catalog::{HAS_TRIGGERS, UNWRITABLE, native_query};
+use crate::render::Renderer;
+use crate::{Connection, Dialect, Effect, Health, Term, Want};
+
+/// Well within every source's limit on placeholders.
+const MOST_PLACEHOLDERS: usize = 2000;
+/// Rows are joined into one statement only while they average less, to stay within packet limits.
+const SMALL_ROW: usize = 8 * 1024;
+
+/// A table being written.
+pub struct Target<'a, C> {
+    connection: &'a mut C,
+    dialect: Arc<dyn Dialect>,
+    table: &'a Table,
+    name: String,
+}
+
+impl<'a, C: Connection> Target<'a, C> {
+    pub fn new(connection: &'a mut C, table: &'a Table) -> Result<Self> {
+        let refuse = |reason: &str| {
+            Error::unsupported(format!("cannot write to table \"{}\"", table.name))
+                .with_detail(reason)
+        };
+        if native_query(table).is_some() {
+            return Err(refuse("It is defined by a query."));
+        }
+        if let Some(reason) = table.facts.get(UNWRITABLE) {
+            return Err(refuse(reason));
+        }
+        let dialect = connection.dialect();
+        Ok(Self {
+            name: dialect.table(table),
+            connection,
+            dialect,
+            table,
+        })
+    }
+
+    pub fn apply(&mut self, change: Change<'_>, returning: bool) -> Result<Outcome> {
+        match change {
+            Change::Insert {
+                columns,
+                new,
+                skip_conflicts,
+            } => self.insert(columns, new, skip_conflicts, returning),
+            Change::Update { columns, old, new } => self.update(columns, old, new, returning),
+            Change::Delete { old } => {
+                let statement = format!("DELETE FROM {}", self.name);
+                let effect = self.on_rows(&statement, &[], &Batch::new(0), old, false)?;
+                Ok(Outcome {
+                    count: effect.count,
+                    stored: None,
+                })
+            }
+        }
+    }
+
+    fn term(&self, column: usize) -> Term {
+        let column = Arc::new(self.table.columns[column].clone());
+        self.dialect
+            .column(self.dialect.quote(&column.name), &column)
+    }
+
+    fn types(&self, columns: impl IntoIterator<Item = usize>) -> Vec<Type> {
+        columns
+            .into_iter()
+            .map(|at| self.table.columns[at].ty.clone())
+            .collect()
+    }
+
+    fn returning_clause(&self) -> String {
+        let outputs: Vec<_> = (0..self.table.columns.len())
+            .map(|at| self.dialect.output(&self.term(at)))
+            .collect();
+        format!(" RETURNING {}", outputs.join(", "))
+    }
+
+    /// The values to send, and whether the source will store just what it was given.
+    fn admit(&self, columns: &[usize], new: &Batch) -> Result<(Batch, bool)> {
+        let mut admitted = Batch::new(columns.len());
+        let mut kept = self.table.facts.get(HAS_TRIGGERS).is_none();
+        let columns: Vec<_> = columns.iter().map(|&at| &self.table.columns[at]).collect();
+        let always: Vec<_> = columns
+            .iter()
+            .map(|column| self.dialect.keeps(column, None))
+            .collect();
+        for row in 0..new.len() {
+            for ((value, column), always) in new.row(row).zip(&columns).zip(&always) {
+                kept &= if value.is_null() {
+                    column.generated.is_none()
+                } else {
+                    *always || self.dialect.keeps(column, Some(&value))
+                };
+                let value = self.dialect.admit(value, column);
+                admitted.push(
+                    &value.map_err(|error| error.at(format_args!("column \"{}\"", column.name)))?,
+                );
+            }
+            admitted.end_row();
+        }
+        Ok((admitted, kept))
+    }
+
+    fn insert(
+        &mut self,
+        columns: &[usize],
+        new: &Batch,
+        skip_conflicts: bool,
+        returning: bool,
+    ) -> Result<Outcome> {
+        let (rows, kept) = self.admit(columns, new)?;
+        let filled = |(at, column): (usize, &vdb_model::Column)| {
+            !columns.contains(&at) && (column.default.is_some() || column.generated.is_some())
+        };
+        if kept
+            && !returning
+            && !skip_conflicts
+            && !self.table.columns.iter().enumerate().any(filled)
+        {
+            self.insert_rows(columns, &rows, "", Want::Nothing)?;
+            return Ok(Outcome {
+                count: rows.len(),
+                stored: None,
+            });
+        }
+        let stored =
+            if self.dialect.returns(true) && (!skip_conflicts || self.dialect.skips_conflicts()) {
+                let conflict = if skip_conflicts {
+                    " ON CONFLICT DO NOTHING"
+                } else {
+                    ""
+                };
+                let types = self.types(0..self.table.columns.len());
+                self.insert_rows(
+                    columns,
+                    &rows,
+                    &format!("{conflict}{}", self.returning_clause()),
+                    Want::Rows(&types),
+                )?
+                .rows
+            } else {
+                let read_back = ReadBack::of_insert(self.connection, self.table, columns, &rows)?;
+                let want = if skip_conflicts || read_back.needs_generated_keys() {
+                    Want::Each { skip_conflicts }
+                } else {
+                    Want::Count
+                };
+                let effect = self.insert_rows(columns, &rows, "", want)?;
+                read_back.finish(self.connection, &effect.each)?
+            };
+        Ok(Outcome {
+            count: stored.len(),
+            stored: Some(stored),
+        })
+    }
+
+    fn insert_statement(&self, columns: &[usize], rows: usize, suffix: &str) -> String {
+        if columns.is_empty() {
+            return format!(
+                "INSERT INTO {} {}{suffix}",
+                self.name,
+                self.dialect.default_row()
+            );
+        }
+        let names: Vec<_> = columns
+            .iter()
+            .map(|&at| self.dialect.quote(&self.table.columns[at].name))
+            .collect();
+        let row = |row: usize| {
+            let values: Vec<_> = (1..=columns.len())
+                .map(|at| self.dialect.placeholder(row * columns.len() + at))
+                .collect();
+            format!("({})", values.join(", "))
+        };
+        let rows: Vec<_> = (0..rows).map(row).collect();
+        format!(
+            "INSERT INTO {} ({}){} VALUES {}{suffix}",
+            self.name,
+            names.join(", "),
+            self.dialect.overriding(),
+            rows.join(", ")
+        )
+    }
+
+    /// Inserts as many rows as it can in statements of several rows, and the rest one by one.
+    fn insert_rows(
+        &mut self,
+        columns: &[usize],
+        rows: &Batch,
+        suffix: &str,
+        want: Want<'_>,
+    ) -> Result<Effect> {
+        let types = self.types(columns.iter().copied());
+        let group = self
+            .dialect
+            .rows_per_insert(matches!(want, Want::Rows(_)))
+            .min(MOST_PLACEHOLDERS / columns.len().max(1));
+        let single = self.insert_statement(columns, 1, suffix);
+        let separate = matches!(want, Want::Each { .. })
+            || columns.is_empty()
+            || rows.bytes() > rows.len() * SMALL_ROW;
+        if separate || group < 2 || rows.len() < group {
+            return self.connection.execute(&single, rows, &types, want);
+        }
+        let (mut groups, mut rest) = (Batch::new(columns.len() * group), Batch::new(columns.len()));
+        for first in (0..=rows.len() - group).step_by(group) {
+            groups.push_row((first..first + group).flat_map(|row| rows.row(row)));
+        }
+        (groups.len() * group..rows.len()).for_each(|row| rest.push_row(rows.row(row)));
+        let statement = self.insert_statement(columns, group, suffix);
+        let repeated: Vec<_> = types.iter().cycle().take(groups.width()).cloned().collect();
+        let mut effect = self
+            .connection
+            .execute(&statement, &groups, &repeated, want)?;
+        if !rest.is_empty() {
+            add(
+                &mut effect,
+                &self.connection.execute(&single, &rest, &types, want)?,
+            );
+        }
+        Ok(effect)
+    }
+
+    fn changes_itself(&self) -> bool {
+        let computed =
+            |generated| matches!(generated, Some(Generated::Always | Generated::OnUpdate));
+        self.table.facts.get(HAS_TRIGGERS).is_some()
+            || self
+                .table
+                .columns
+                .iter()
+                .any(|column| computed(column.generated))
+    }
+
+    fn update(
+        &mut self,
+        columns: &[usize],
+        old: &Batch,
+        new: &Batch,
+        returning: bool,
+    ) -> Result<Outcome> {
+        let (rows, kept) = self.admit(columns, new)?;
+        let assignment = |(number, &at): (usize, &usize)| {
+            format!(
+                "{} = {}",
+                self.dialect.quote(&self.table.columns[at].name),
+                self.dialect.placeholder(number + 1)
+            )
+        };
+        let assignments: Vec<_> = columns.iter().enumerate().map(assignment).collect();
+        let statement = format!("UPDATE {} SET {}", self.name, assignments.join(", "));
+        let predictable = kept && !self.changes_itself();
+        let (count, stored) = if predictable {
+            let count = self.on_rows(&statement, columns, &rows, old, false)?.count;
+            (count, returning.then(|| merged(columns, old, &rows)))
+        } else if self.dialect.returns(false) {
+            let effect = self.on_rows(&statement, columns, &rows, old, true)?;
+            (effect.rows.len(), Some(effect.rows))
+        } else {
+            let read_back = ReadBack::of_update(
+                self.connection,
+                self.table,
+                old,
+                &merged(columns, old, &rows),
+            )?;
+            let count = self.on_rows(&statement, columns, &rows, old, false)?.count;
+            (
+                count,
+                (count == old.len())
+                    .then(|| read_back.finish(self.connection, &[]))
+                    .transpose()?,
+            )
+        };
+        Ok(Outcome { count, stored })
+    }
+
+    /// Runs an UPDATE or DELETE that lacks its WHERE for each old row, with that row of `new` first
+    /// among its parameters.
+    fn on_rows(
+        &mut self,
+        statement: &str,
+        columns: &[usize],
+        new: &Batch,
+        old: &Batch,
+        returning: bool,
+    ) -> Result<Effect> {
+        let key = self.table.row_key();
+        let all: Vec<usize> = (0..self.table.columns.len()).collect();
+        let matched = key.as_deref().unwrap_or(&all);
+        let all_types = self.types(all.iter().copied());
+        let (suffix, want) = if returning {
+            (self.returning_clause(), Want::Rows(&all_types))
+        } else {
+            (String::new(), Want::Count)
+        };
+        let nulls = |row: usize| matched.iter().map(move |&at| old.get(row, at).is_null());
+        let mut total = Effect {
+            rows: Batch::new(all.len()),
+            ..Effect::default()
+        };
+        // Each run of rows with NULLs in the same columns shares a statement.
+        let rows: Vec<usize> = (0..old.len()).collect();
+        for run in rows.chunk_by(|&a, &b| nulls(a).eq(nulls(b))) {
+            let (mut given, mut tests) = (Vec::new(), Vec::new());
+            for (&at, null) in matched.iter().zip(nulls(run[0])) {
+                let term = self.term(at);
+                if null {
+                    tests.push(format!("{} IS NULL", term.sql));
+                    continue;
+                }
+                given.push(at);
+                let placeholder = self.dialect.placeholder(columns.len() + given.len());
+                tests.push(if key.is_some() {
+                    self.dialect.find(&term, &placeholder)
+                } else {
+                    self.dialect.same(&term, &placeholder)?
+                });
+            }
+            let filter = tests.join(" AND ");
+            let sql = if key.is_some() {
+                format!("{statement} WHERE {filter}")
+            } else {
+                self.dialect.only_one(statement, &self.name, &filter)?
+            };
+            let mut params = Batch::new(columns.len() + given.len());
+            for &row in run {
+                let assigned = (0..columns.len()).map(|at| new.get(row, at));
+                params.push_row(assigned.chain(given.iter().map(|&at| old.get(row, at))));
+            }
+            let types = self.types(columns.iter().chain(&given).copied());
+            add(
+                &mut total,
+                &self
+                    .connection
+                    .execute(&(sql + &suffix), &params, &types, want)?,
+            );
+        }
+        Ok(total)
+    }
+
+    /// The SET clause, if it stores just the values that PostgreSQL computes.
+    fn assignments(&self, set: &[(usize, Expr)]) -> Option<String> {
+        let mut assignments = Vec::new();
+        for (position, (at, expr)) in set.iter().enumerate() {
+            let column = &self.table.columns[*at];
+            let earlier = &mut |part: &Expr| {
+                set[..position]
+                    .iter()
+                    .any(|(at, _)| part.column_index() == Some(*at))
+            };
+            let term = Renderer::unqualified(&*self.dialect)
+                .term(expr)
+                .filter(|term| !term.opaque)?;
+            let kept = match &term.constant {
+                Some(Value::Null) => true,
+                Some(value) => {
+                    self.dialect.keeps(column, Some(value))
+                        && self.dialect.admit(value.clone(), column).is_ok()
+                }
+                None => self.dialect.keeps(column, None),
+            };
+            if !kept
+                || column.generated.is_some()
+                || (self.dialect.assigns_in_turn() && expr.any(earlier))
+            {
+                return None;
+            }
+            assignments.push(format!(
+                "{} = {}",
+                self.dialect.quote(&column.name),
+                term.sql
+            ));
+        }
+        (!self.changes_itself()).then(|| assignments.join(", "))
+    }
+
+    pub fn apply_where(
+        &mut self,
+        set: Option<&[(usize, Expr)]>,
+        filter: &[Expr],
+    ) -> Result<Option<usize>> {
+        let statement = match set {
+            Some(set) => self
+                .assignments(set)
+                .map(|set| format!("UPDATE {} SET {set}", self.name)),
+            None => Some(format!("DELETE FROM {}", self.name)),
+        };
+        let Some((statement, filter)) =
+            statement.zip(Renderer::unqualified(&*self.dialect).all(filter))
+        else {
+            return Ok(None);
+        };
+        self.connection.queue(format!("{statement} WHERE {filter}"));
+        match self.connection.settle() {
+            Ok(counts) => Ok(counts.last().map(|&count| count as usize)),
+            // MySQL lets a query look at a zero date, but undoes a write that does.
+            Err(error)
+                if error.state == SqlState::INVALID_DATETIME
+                    && self.connection.health() == Health::Sound
+                    && self.dialect.assigns_in_turn() =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn add(total: &mut Effect, more: &Effect) {
+    total.count += more.count;
+    (0..more.rows.len()).for_each(|row| total.rows.push_row(more.rows.row(row)));
+}
+
+/// The old rows with the new values in `columns`.
+fn merged(columns: &[usize], old: &Batch, new: &Batch) -> Batch {
+    let assigned: Vec<_> = (0..old.width())
+        .map(|at| columns.iter().position(|&column| column == at))
+        .collect();
+    let mut rows = Batch::new(old.width());
+    for row in 0..old.len() {
+        rows.push_row(
+            old.row(row)
+                .zip(&assigned)
+                .map(|(value, at)| at.map_or(value, |at| new.get(row, at))),
+        );
+    }
+    rows
+}

@@ -1,0 +1,245 @@
+//! Tables, as SQLite's pragmas describe them.
+
+use rusqlite::{Params, Row};
+use vdb_model::{
+    Action, Catalog, Column, ForeignKey, Generated, ImportRequest, Native, Result, Table, Type,
+};
+use vdb_source_sql::catalog::{self, Described, HAS_TRIGGERS, UNWRITABLE, Uniqueness};
+use vdb_source_sql::ddl::Definitions;
+use vdb_source_sql::quoted;
+
+use crate::connection::SqliteConnection;
+use crate::values::local_type;
+
+type File = rusqlite::Connection;
+
+/// An entry of the schema.
+struct Entry {
+    name: String,
+    view: bool,
+    sql: String,
+}
+
+fn rows<T>(
+    file: &File,
+    sql: &str,
+    params: impl Params,
+    read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+) -> rusqlite::Result<Vec<T>> {
+    file.prepare_cached(sql)?.query_map(params, read)?.collect()
+}
+
+fn entries(file: &File, name: Option<&str>) -> rusqlite::Result<Vec<Entry>> {
+    let sql = "SELECT name, type = 'view', sql FROM sqlite_schema
+               WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite!_%' ESCAPE '!' AND (?1 IS NULL OR name = ?1 COLLATE NOCASE)
+               ORDER BY name";
+    rows(file, sql, [name], |row| {
+        Ok(Entry {
+            name: row.get(0)?,
+            view: row.get(1)?,
+            sql: row.get(2)?,
+        })
+    })
+}
+
+fn column(name: String, declared: String, not_null: bool) -> Column {
+    Column {
+        not_null,
+        native: Some(Native {
+            type_name: declared.clone(),
+            not_null,
+            ..Native::default()
+        }),
+        ..Column::new(name, local_type(&declared))
+    }
+}
+
+fn primary_key(file: &File, table: &str) -> rusqlite::Result<Vec<String>> {
+    rows(
+        file,
+        "SELECT name FROM pragma_table_info(?1) WHERE pk > 0 ORDER BY pk",
+        [table],
+        |row| row.get(0),
+    )
+}
+
+fn foreign_keys(file: &File, table: &str) -> rusqlite::Result<Vec<ForeignKey>> {
+    let sql = "SELECT id, coalesce((SELECT name FROM sqlite_schema WHERE name = k.\"table\" COLLATE NOCASE), k.\"table\"),
+                      \"from\", \"to\", on_update, on_delete FROM pragma_foreign_key_list(?1) k ORDER BY id DESC, seq";
+    let parts: Vec<(i64, String, String, Option<String>, String, String)> =
+        rows(file, sql, [table], |row| row.try_into())?;
+    let key = |parts: &[(i64, String, String, Option<String>, String, String)]| {
+        let (_, parent, _, _, on_update, on_delete) = &parts[0];
+        let columns: Vec<_> = parts.iter().map(|part| part.2.clone()).collect();
+        let named: Option<_> = parts.iter().map(|part| part.3.clone()).collect();
+        Ok(ForeignKey {
+            name: format!("{table}_{}_fkey", columns.join("_")),
+            columns,
+            parent_schema: None,
+            parent_table: parent.clone(),
+            parent_columns: named.map_or_else(|| primary_key(file, parent), Ok)?,
+            on_update: Action::from_sql(on_update),
+            on_delete: Action::from_sql(on_delete),
+        })
+    };
+    parts.chunk_by(|a, b| a.0 == b.0).map(key).collect()
+}
+
+fn add_indexes(file: &File, described: &mut Described) -> rusqlite::Result<()> {
+    let name = described.table.name.clone();
+    let sql = "SELECT name, \"unique\", origin = 'pk' FROM pragma_index_list(?1) WHERE NOT partial ORDER BY seq DESC";
+    let indexes: Vec<(String, bool, bool)> = rows(file, sql, [&name], |row| row.try_into())?;
+    // A primary key without an index is the row id.
+    if let [id] = &primary_key(file, &name)?[..]
+        && !indexes.iter().any(|index| index.2)
+    {
+        described.add_index(
+            &format!("{name}_pkey"),
+            &[Some(id)],
+            Uniqueness::Primary,
+            true,
+        );
+        for column in described
+            .table
+            .columns
+            .iter_mut()
+            .filter(|column| column.name == *id)
+        {
+            (column.not_null, column.generated) = (true, Some(Generated::Identity));
+        }
+    }
+    for (index, unique, primary) in indexes {
+        let columns: Vec<Option<String>> = rows(
+            file,
+            "SELECT name FROM pragma_index_info(?1) ORDER BY seqno",
+            [&index],
+            |row| row.get(0),
+        )?;
+        let uniqueness = [Uniqueness::None, Uniqueness::Unique, Uniqueness::Primary]
+            [usize::from(unique) + usize::from(primary)];
+        described.add_index(
+            &index,
+            &columns.iter().map(Option::as_deref).collect::<Vec<_>>(),
+            uniqueness,
+            false,
+        );
+    }
+    Ok(())
+}
+
+/// The number of rows: counted if they are few, or else estimated from the row ids.
+fn row_count(file: &File, table: &str) -> Option<f64> {
+    const FEW: f64 = 20_000.0;
+    let number = |sql: String| file.query_row(&sql, [], |row| row.get::<_, f64>(0)).ok();
+    let table = quoted(table, '"');
+    let counted = number(format!(
+        "SELECT count(*) FROM (SELECT 1 FROM {table} LIMIT {FEW})"
+    ))?;
+    if counted < FEW {
+        return Some(counted);
+    }
+    // Row ids that are about as dense as the first ones show that they count the rows.
+    let span = |last: String| {
+        number(format!(
+            "SELECT 1.0 + ({last}) - (SELECT min(_rowid_) FROM {table})"
+        ))
+    };
+    let (first, all) = (
+        span(format!(
+            "SELECT _rowid_ FROM {table} ORDER BY 1 LIMIT 1 OFFSET {FEW} - 1"
+        )),
+        span(format!("SELECT max(_rowid_) FROM {table}")),
+    );
+    let estimate = first
+        .zip(all)
+        .map(|(first, all)| all * FEW / first)
+        .filter(|estimate| *estimate < 1e10);
+    estimate.or_else(|| number(format!("SELECT count(*) FROM {table}")))
+}
+
+fn table(file: &File, entry: &Entry, with_rows: bool) -> rusqlite::Result<Described> {
+    let sql = "SELECT name, type, \"notnull\", dflt_value, hidden FROM pragma_table_xinfo(?1) WHERE hidden <> 1 ORDER BY cid";
+    let columns = rows(file, sql, [&entry.name], |row| {
+        Ok(Column {
+            default: row
+                .get::<_, Option<String>>(3)?
+                .filter(|default| !default.eq_ignore_ascii_case("NULL")),
+            generated: (row.get::<_, i64>(4)? > 1).then_some(Generated::Always),
+            ..column(row.get(0)?, row.get(1)?, row.get(2)?)
+        })
+    })?;
+    let mut described = Described::new(Table::new(&entry.name, columns));
+    if entry.view {
+        described.table.facts.set(UNWRITABLE, "It is a view.");
+        return Ok(described);
+    }
+    let triggers =
+        "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE";
+    if file.prepare_cached(triggers)?.exists([&entry.name])? {
+        described.table.facts.set(HAS_TRIGGERS, "");
+    }
+    described.table.checks = Definitions::parse(&entry.sql, false).checks();
+    described.table.foreign_keys = foreign_keys(file, &entry.name)?;
+    described.statistics.rows = with_rows.then(|| row_count(file, &entry.name)).flatten();
+    add_indexes(file, &mut described)?;
+    Ok(described)
+}
+
+pub fn list(connection: &SqliteConnection, request: &ImportRequest<'_>) -> Result<Catalog> {
+    let mut found = Catalog::default();
+    for entry in entries(&connection.file, None).map_err(|cause| connection.error(cause))? {
+        if catalog::is_wanted(request, &entry.name) {
+            let table = table(&connection.file, &entry, false).map(|described| described.table);
+            catalog::add(
+                &mut found,
+                &entry.name,
+                table.map_err(|cause| connection.error(cause)),
+            )?;
+        }
+    }
+    Ok(found)
+}
+
+fn describe_query(file: &File, query: &str) -> rusqlite::Result<Described> {
+    let statement = file.prepare(&format!("SELECT * FROM {query} t"))?;
+    let columns = statement.columns().map(|each| {
+        column(
+            each.name().into(),
+            each.decl_type().unwrap_or_default().into(),
+            false,
+        )
+    });
+    Ok(Described::new(Table::new("", columns.collect())))
+}
+
+pub fn describe(connection: &SqliteConnection, wanted: &Table) -> Result<Described> {
+    let (file, failed) = (&connection.file, |cause| connection.error(cause));
+    let mut described = match catalog::native_query(wanted) {
+        Some(query) => describe_query(file, &query).map_err(failed)?,
+        None => {
+            let entry = entries(file, Some(&wanted.name)).map_err(failed)?.pop();
+            table(
+                file,
+                &entry.ok_or_else(|| catalog::missing_table(wanted))?,
+                true,
+            )
+            .map_err(failed)?
+        }
+    };
+    // Declaring a column as text or bytea is the way to read values that do not fit its own type.
+    for declared in wanted
+        .columns
+        .iter()
+        .filter(|column| matches!(column.ty, Type::Text | Type::Bytes))
+    {
+        for column in described
+            .table
+            .columns
+            .iter_mut()
+            .filter(|column| column.name.eq_ignore_ascii_case(&declared.name))
+        {
+            column.ty = declared.ty.clone();
+        }
+    }
+    Ok(described)
+}

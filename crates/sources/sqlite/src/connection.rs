@@ -1,0 +1,450 @@
+//! An open SQLite file.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rusqlite::config::DbConfig;
+use rusqlite::types::ValueRef;
+use rusqlite::{ErrorCode, OpenFlags, Statement, ffi};
+use vdb_model::{
+    Batch, Catalog, Config, Error, Flow, ImportRequest, Result, Sink, SqlState, Table, Traffic,
+    Type, Value, interrupt,
+};
+use vdb_source_sql::catalog::Described;
+use vdb_source_sql::net::Statements;
+use vdb_source_sql::{Connection, Dialect, Effect, Health, Sql, Step, Want};
+
+use crate::dialect::{SCALE_ALIAS, SqliteDialect};
+use crate::functions::{self, Failure};
+use crate::values;
+
+/// The instructions that SQLite runs between checks for an interrupt.
+const INSTRUCTIONS: i32 = 5000;
+const LOCK_RETRY: Duration = Duration::from_millis(1);
+
+enum Command {
+    Counted(String),
+    Step(String),
+    /// Notes the foreign keys that are broken before the transaction writes.
+    NoteViolations,
+    Prepare,
+}
+
+/// A connection to a SQLite file.
+pub struct SqliteConnection {
+    pub(crate) file: rusqlite::Connection,
+    config: Config,
+    path: PathBuf,
+    /// Its device and inode, which change if it is replaced.
+    identity: (u64, u64),
+    dialect: Arc<SqliteDialect>,
+    failure: Failure,
+    queued: Vec<Command>,
+    counts: Vec<u64>,
+    in_transaction: bool,
+    /// Whether the transaction read before it wrote, so that SQLite refuses it the lock at once.
+    upgraded: bool,
+    violations: Vec<String>,
+    traffic: Traffic,
+}
+
+fn translate(cause: &rusqlite::Error) -> Error {
+    let Some(code) = cause.sqlite_error().or(match cause {
+        rusqlite::Error::SqlInputError { error, .. } => Some(error),
+        _ => None,
+    }) else {
+        return Error::new(SqlState::SOURCE_ERROR, cause.to_string());
+    };
+    let message = match cause {
+        rusqlite::Error::SqlInputError { msg, .. } => msg.clone(),
+        _ => cause.to_string(),
+    };
+    let state = match (code.code, code.extended_code.get()) {
+        (ErrorCode::OperationInterrupted, _) => return interrupt::canceled(),
+        (ErrorCode::DatabaseBusy, _) if interrupt::check().is_err() => {
+            return interrupt::canceled();
+        }
+        (_, ffi::SQLITE_BUSY_SNAPSHOT) => SqlState::SERIALIZATION_FAILURE,
+        (ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked, _) => SqlState::DEADLOCK,
+        (
+            _,
+            ffi::SQLITE_CONSTRAINT_UNIQUE
+            | ffi::SQLITE_CONSTRAINT_PRIMARYKEY
+            | ffi::SQLITE_CONSTRAINT_ROWID,
+        ) => SqlState::UNIQUE_VIOLATION,
+        (_, ffi::SQLITE_CONSTRAINT_NOTNULL) => SqlState::NOT_NULL_VIOLATION,
+        (_, ffi::SQLITE_CONSTRAINT_CHECK) => SqlState::CHECK_VIOLATION,
+        _ if message.starts_with("FOREIGN KEY") => SqlState::FOREIGN_KEY_VIOLATION,
+        (_, ffi::SQLITE_CONSTRAINT_TRIGGER) => SqlState(*b"P0001"),
+        (ErrorCode::ConstraintViolation, _) => SqlState::INTEGRITY_VIOLATION,
+        (ErrorCode::ReadOnly, _) => SqlState::READ_ONLY,
+        (ErrorCode::DiskFull, _) => SqlState::DISK_FULL,
+        (ErrorCode::NotADatabase, _) => SqlState::BAD_FILE_FORMAT,
+        (ErrorCode::DatabaseCorrupt, _) => SqlState::DATA_CORRUPTED,
+        (ErrorCode::SystemIoFailure | ErrorCode::CannotOpen, _) => SqlState::IO_ERROR,
+        (ErrorCode::TooBig, _) => SqlState::LIMIT_EXCEEDED,
+        _ if message.starts_with("no such table") => SqlState::UNDEFINED_TABLE,
+        _ if message.starts_with("no such column") => SqlState::UNDEFINED_COLUMN,
+        _ => SqlState::SOURCE_ERROR,
+    };
+    let error = Error::new(state, message);
+    match state {
+        SqlState::DEADLOCK => error.with_hint("Another connection holds the file. Run the transaction again, or raise the option lock_timeout."),
+        SqlState::READ_ONLY | SqlState::IO_ERROR => error.with_hint("PostgreSQL's user must be able to open the file and, to write, to make files in its folder."),
+        SqlState::BAD_FILE_FORMAT => error.with_hint("Name an unencrypted SQLite 3 database."),
+        SqlState::UNDEFINED_TABLE | SqlState::UNDEFINED_COLUMN => error.with_hint("If the source's schema has changed, run vdb_sync()."),
+        _ => error,
+    }
+}
+
+fn configure(
+    file: &mut rusqlite::Connection,
+    config: &Config,
+    failure: &Failure,
+) -> rusqlite::Result<bool> {
+    let (limit, mut since) = (config.lock_timeout, Instant::now());
+    file.busy_handler(Some(move |attempts| {
+        if attempts == 0 {
+            since = Instant::now();
+        }
+        (limit.is_zero() || since.elapsed() < limit) && interrupt::sleep(LOCK_RETRY).is_ok()
+    }))?;
+    file.progress_handler(INSTRUCTIONS, Some(|| interrupt::check().is_err()))?;
+    file.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
+    file.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
+    file.set_prepared_statement_cache_capacity(64);
+    functions::register(file, failure)?;
+    file.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA cache_size = -16384; SELECT count(*) FROM sqlite_schema")?;
+    file.query_row("PRAGMA encoding", [], |row| {
+        Ok(row.get::<_, String>(0)? == "UTF-8")
+    })
+}
+
+/// The decimal places that each of a statement's columns shows.
+fn scales(statement: &Statement<'_>) -> Vec<u8> {
+    let scale = |name: &str| name.strip_prefix(SCALE_ALIAS)?.parse().ok();
+    statement
+        .column_names()
+        .into_iter()
+        .map(|name| scale(name).unwrap_or(0))
+        .collect()
+}
+
+fn bind<'v>(
+    statement: &mut Statement<'_>,
+    params: impl Iterator<Item = (Value<'v>, &'v Type)>,
+) -> rusqlite::Result<()> {
+    params.enumerate().try_for_each(|(at, (value, ty))| {
+        statement.raw_bind_parameter(at + 1, values::Written(value, ty))
+    })
+}
+
+#[inline]
+fn push_row(
+    row: &rusqlite::Row<'_>,
+    types: &[Type],
+    scales: &[u8],
+    batch: &mut Batch,
+) -> Result<()> {
+    for (at, (ty, scale)) in types.iter().zip(scales).enumerate() {
+        let named = |error: Error| match row.as_ref().column_name(at) {
+            Ok(name) if !name.starts_with(SCALE_ALIAS) => {
+                error.at(format_args!("column \"{name}\""))
+            }
+            _ => error,
+        };
+        match (row.get_ref(at).map_err(Error::internal)?, ty) {
+            (ValueRef::Text(text), Type::Text) => batch.push_utf8(text).map_err(named)?,
+            (stored, _) => batch.push(&values::read(stored, ty, *scale).map_err(named)?),
+        }
+    }
+    Ok(())
+}
+
+impl SqliteConnection {
+    pub fn open(config: &Config) -> Result<Self> {
+        let path = config.location.path()?;
+        // Opening the file to see why SQLite cannot would drop this process's locks on it.
+        let metadata =
+            std::fs::metadata(&path).map_err(|cause| Error::io("open", &path, &cause))?;
+        if !metadata.is_file() {
+            let message = format!("\"{}\" is not a file", path.display());
+            return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message)
+                .with_hint("Name the database file itself."));
+        }
+        let access = if config.read_only {
+            OpenFlags::SQLITE_OPEN_READ_ONLY
+        } else {
+            OpenFlags::SQLITE_OPEN_READ_WRITE
+        };
+        let failed =
+            |cause| translate(&cause).at(format_args!("could not open \"{}\"", path.display()));
+        let mut file =
+            rusqlite::Connection::open_with_flags(&path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+                .map_err(failed)?;
+        let failure = Failure::default();
+        let utf8 = configure(&mut file, config, &failure).map_err(failed)?;
+        Ok(Self {
+            file,
+            config: config.clone(),
+            path,
+            identity: (metadata.dev(), metadata.ino()),
+            dialect: Arc::new(SqliteDialect { utf8 }),
+            failure,
+            queued: Vec::new(),
+            counts: Vec::new(),
+            in_transaction: false,
+            upgraded: false,
+            violations: Vec::new(),
+            traffic: Traffic::default(),
+        })
+    }
+
+    pub(crate) fn error(&self, cause: rusqlite::Error) -> Error {
+        match self.failure.take().unwrap_or_else(|| translate(&cause)) {
+            error if error.state == SqlState::DEADLOCK && self.upgraded => Error::new(
+                SqlState::SERIALIZATION_FAILURE,
+                "could not serialize access due to a concurrent writer",
+            ),
+            error => error,
+        }
+    }
+
+    /// The number of rows that a command returned or changed.
+    fn count(&self, command: &str) -> rusqlite::Result<u64> {
+        let mut statement = self.file.prepare(command)?;
+        if statement.column_count() == 0 {
+            return statement.raw_execute().map(|count| count as u64);
+        }
+        statement.raw_query().mapped(|_| Ok(1)).sum()
+    }
+
+    /// The rows that break a deferred foreign key. SQLite itself would find them only when it commits.
+    fn deferred_violations(&self) -> rusqlite::Result<Vec<String>> {
+        let mut statement = self.file.prepare_cached(
+            "SELECT printf('%s %s %s', c.\"table\", c.rowid, c.fkid) FROM sqlite_schema s, pragma_foreign_key_check(s.name) c
+             WHERE s.type = 'table' AND s.sql LIKE '%INITIALLY%DEFERRED%' ORDER BY 1",
+        )?;
+        statement.query_map([], |row| row.get(0))?.collect()
+    }
+
+    fn run(&mut self, command: Command) -> Result<()> {
+        let outcome = match command {
+            Command::Counted(sql) => self.count(&sql).map(|count| self.counts.push(count)),
+            Command::Step(sql) => self.file.execute_batch(&sql),
+            Command::NoteViolations => self
+                .deferred_violations()
+                .map(|found| self.violations = found),
+            Command::Prepare => {
+                let mut earlier = self.violations.iter();
+                if !self
+                    .deferred_violations()
+                    .map_err(|cause| self.error(cause))?
+                    .iter()
+                    .all(|now| earlier.any(|then| then == now))
+                {
+                    return Err(Error::new(
+                        SqlState::FOREIGN_KEY_VIOLATION,
+                        "a deferred FOREIGN KEY constraint failed",
+                    ));
+                }
+                // Writing the pages out takes the exclusive lock, and the room on disk, that the commit needs.
+                self.file.cache_flush()
+            }
+        };
+        outcome.map_err(|cause| self.error(cause))
+    }
+
+    fn run_queued(&mut self) -> Result<()> {
+        if self.in_transaction && self.queued.is_empty() && self.file.is_autocommit() {
+            return Err(Error::new(
+                SqlState::IN_FAILED_TRANSACTION,
+                "SQLite has rolled the transaction back",
+            ));
+        }
+        std::mem::take(&mut self.queued)
+            .into_iter()
+            .try_for_each(|command| self.run(command))
+            .inspect_err(|_| self.counts.clear())
+    }
+
+    fn queue_step(&mut self, sql: impl Into<String>) {
+        self.queued.push(Command::Step(sql.into()));
+    }
+
+    /// Streams a statement's rows, and gives their size.
+    fn stream(
+        &self,
+        statement: &mut Statement<'_>,
+        sql: &Sql,
+        types: &[Type],
+        sink: &mut Sink<'_>,
+    ) -> Result<u64> {
+        bind(
+            statement,
+            sql.params.iter().map(|(value, ty)| (value.clone(), ty)),
+        )
+        .map_err(|cause| self.error(cause))?;
+        let (scales, mut batch, mut bytes) = (scales(statement), Batch::new(types.len()), 0);
+        let sink = &mut |batch: &mut Batch| {
+            bytes += batch.bytes() as u64;
+            sink(batch)
+        };
+        let mut rows = statement.raw_query();
+        while let Some(row) = rows.next().map_err(|cause| self.error(cause))? {
+            push_row(row, types, &scales, &mut batch)?;
+            if batch.finish_row(sink)? == Flow::Stop {
+                return Ok(bytes);
+            }
+        }
+        drop(rows);
+        batch.flush(sink).map(|_| bytes)
+    }
+}
+
+impl Connection for SqliteConnection {
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        self.dialect.clone()
+    }
+
+    fn reopen(&self) -> Result<Self> {
+        Self::open(&self.config)
+    }
+
+    fn health(&mut self) -> Health {
+        match (self.in_transaction, self.file.is_autocommit()) {
+            (true, true) if self.queued.is_empty() => Health::RolledBack,
+            (true, _) => Health::Sound,
+            // A file that was replaced, as by a restore, is opened anew.
+            (false, true)
+                if std::fs::metadata(&self.path)
+                    .is_ok_and(|now| (now.dev(), now.ino()) == self.identity) =>
+            {
+                Health::Sound
+            }
+            (false, _) => Health::Closed,
+        }
+    }
+
+    fn traffic(&self) -> Traffic {
+        self.traffic
+    }
+
+    fn catalog(&mut self, request: &ImportRequest<'_>) -> Result<Catalog> {
+        crate::catalog::list(self, request)
+    }
+
+    fn describe(&mut self, wanted: &Table) -> Result<Described> {
+        crate::catalog::describe(self, wanted)
+    }
+
+    fn queue(&mut self, command: String) {
+        self.queued.push(Command::Counted(command));
+    }
+
+    fn step(&mut self, step: Step<'_>) {
+        match step {
+            Step::Read(..) => self.queue_step("BEGIN"),
+            Step::Write(..) => {
+                self.queue_step("BEGIN IMMEDIATE");
+                self.queued.push(Command::NoteViolations);
+            }
+            Step::Upgrade => self.queued.push(Command::NoteViolations),
+            Step::Savepoint(id) => self.queue_step(format!("SAVEPOINT s{id}")),
+            Step::Release(id) => self.queue_step(format!("RELEASE s{id}")),
+            Step::RollbackTo(id) => self.queue_step(format!("ROLLBACK TO s{id}; RELEASE s{id}")),
+            Step::Prepare => self.queued.push(Command::Prepare),
+            Step::Commit { .. } => self.queue_step("COMMIT"),
+            Step::EndRead | Step::Rollback { .. } => {
+                self.queued.clear();
+                if !self.file.is_autocommit() {
+                    self.queue_step("ROLLBACK");
+                }
+            }
+        }
+        match step {
+            Step::Read(..) | Step::Write(..) => {
+                (self.in_transaction, self.upgraded) = (true, false)
+            }
+            Step::Upgrade => self.upgraded = true,
+            Step::Prepare => self.upgraded = false,
+            Step::EndRead | Step::Commit { .. } | Step::Rollback { .. } => {
+                (self.in_transaction, self.upgraded) = (false, false)
+            }
+            _ => {}
+        }
+    }
+
+    fn send(&mut self) -> Result<()> {
+        self.run_queued()
+    }
+
+    fn settle(&mut self) -> Result<Vec<u64>> {
+        self.run_queued()?;
+        Ok(std::mem::take(&mut self.counts))
+    }
+
+    fn query(&mut self, sql: &Sql, types: &[Type], sink: &mut Sink<'_>) -> Result<()> {
+        self.run_queued()?;
+        self.traffic.round_trips += 1;
+        let failed = |cause| self.error(cause);
+        let bytes = if Statements::<()>::keeps(&sql.text) {
+            self.stream(
+                &mut *self.file.prepare_cached(&sql.text).map_err(failed)?,
+                sql,
+                types,
+                sink,
+            )?
+        } else {
+            self.stream(
+                &mut self.file.prepare(&sql.text).map_err(failed)?,
+                sql,
+                types,
+                sink,
+            )?
+        };
+        self.traffic.bytes += bytes;
+        Ok(())
+    }
+
+    fn execute(
+        &mut self,
+        sql: &str,
+        params: &Batch,
+        types: &[Type],
+        want: Want<'_>,
+    ) -> Result<Effect> {
+        self.run_queued()?;
+        self.traffic.round_trips += 1;
+        let failed = |cause| self.error(cause);
+        let mut statement = self.file.prepare_cached(sql).map_err(failed)?;
+        let (returned, scales) = (
+            if let Want::Rows(types) = want {
+                types
+            } else {
+                &[]
+            },
+            scales(&statement),
+        );
+        let mut effect = Effect {
+            rows: Batch::new(returned.len()),
+            ..Effect::default()
+        };
+        for row in 0..params.len() {
+            bind(&mut statement, params.row(row).zip(types)).map_err(failed)?;
+            let mut rows = statement.raw_query();
+            while let Some(row) = rows.next().map_err(failed)? {
+                push_row(row, returned, &scales, &mut effect.rows)?;
+                effect.rows.end_row();
+            }
+            effect.count += self.file.changes() as usize;
+        }
+        Ok(effect)
+    }
+
+    fn has_one_writer(&self) -> bool {
+        true
+    }
+}

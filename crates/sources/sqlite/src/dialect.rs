@@ -1,0 +1,425 @@
+//! SQLite's SQL, held to PostgreSQL's meaning with the help of [`functions`](crate::functions).
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use rusqlite::types::Value as Owned;
+use vdb_model::query::{Aggregate, Collation, Comparison, Function, Lock, Operator};
+use vdb_model::{Capabilities, Column, Error, Result, Table, Type, Value};
+use vdb_source_sql::fit::{self, Decimal, Fit, MICROS_PER_DAY};
+use vdb_source_sql::{Dialect, LikePart, Purpose, Term, quoted, sign, substring_bounds};
+
+use crate::values::{self, Affinity, TYPES, declared_scale};
+
+/// Follows a select list's entry, as a name, to give the decimal places that it shows.
+pub const SCALE_ALIAS: &str = "scale ";
+/// SQLite refuses longer patterns.
+const LONGEST_PATTERN: usize = 10_000;
+
+/// The dialect of one file.
+pub struct SqliteDialect {
+    /// Otherwise the bytes of its text are not in the order of their code points.
+    pub utf8: bool,
+}
+
+fn affinity(column: &Column) -> Affinity {
+    Affinity::of(
+        column
+            .native
+            .as_ref()
+            .map_or("", |native| &native.type_name),
+    )
+}
+
+/// Whether each value that fits the column is stored in just one form.
+fn is_canonical(column: &Column) -> bool {
+    matches!(
+        (&column.ty, affinity(column)),
+        (Type::Int8, Affinity::Integer)
+            | (Type::Float8, Affinity::Real)
+            | (Type::Numeric(_), Affinity::Numeric)
+            | (Type::Text, Affinity::Text)
+    )
+}
+
+/// Places a number among SQLite's integers and floats.
+fn place_number(value: &Value<'_>) -> Fit<'static> {
+    let float = match values::nearest(value) {
+        Some(Owned::Integer(number)) => return Fit::At(Value::Int(number)),
+        Some(Owned::Real(float)) if !float.is_nan() => float,
+        _ => return Fit::Beyond(Ordering::Greater),
+    };
+    let Some(number) = Decimal::of(value) else {
+        return Fit::At(Value::Float(float));
+    };
+    // Up here, integers lie closer together than floats.
+    if let Ok(whole) = (Decimal {
+        fraction: String::new(),
+        ..number.clone()
+    })
+    .text()
+    .parse::<i64>()
+        && float.abs() >= 4e15
+    {
+        return Fit::Beside(Value::Int(whole), number.side());
+    }
+    let farther = Decimal::parse(&float.to_string())
+        .map_or(Ordering::Less, |shown| number.compare_size(&shown));
+    match if number.negative {
+        farther.reverse()
+    } else {
+        farther
+    } {
+        Ordering::Equal => Fit::At(Value::Float(float)),
+        side => Fit::Beside(Value::Float(float), side),
+    }
+}
+
+/// Holds for every form of the moments from the first date's eve to the second's morrow. Text is in
+/// order but for its zone, and numbers sort before all text.
+fn around(column: &str, from: Option<&str>, until: Option<&str>) -> String {
+    let from = from.map(|from| format!("{column} >= date({from}, '-1 day')"));
+    let until = until.map(|until| format!("{column} < coalesce(date({until}, '+3 day'), 'end')"));
+    let bounds: Vec<_> = from.into_iter().chain(until).collect();
+    format!("({} OR {column} < '')", bounds.join(" AND "))
+}
+
+impl Dialect for SqliteDialect {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            joins: true,
+            aggregates: true,
+            order: true,
+            limit: true,
+            hash_joins: false,
+        }
+    }
+
+    fn table(&self, table: &Table) -> String {
+        self.quote(&table.name)
+    }
+
+    fn column(&self, sql: String, column: &Arc<Column>) -> Term {
+        let code = TYPES
+            .iter()
+            .position(|ty| *ty == column.ty)
+            .unwrap_or_default();
+        let mut term = Term::column(sql.clone(), column);
+        term.sql = format!("vdb_value({sql}, {code})");
+        if let Some(stored) = term.stored.as_mut().filter(|_| is_canonical(column)) {
+            stored.guard = Some(format!("vdb_fits({sql}, {code})"));
+        }
+        term
+    }
+
+    fn output(&self, term: &Term) -> String {
+        match (&term.stored, &term.ty) {
+            (Some(stored), Type::Numeric(_)) if !stored.column.ty.is_integer() => {
+                format!(
+                    "{} AS \"{SCALE_ALIAS}{}\"",
+                    stored.sql,
+                    declared_scale(term.type_name())
+                )
+            }
+            (Some(stored), _) => stored.sql.clone(),
+            (None, _) => term.sql.clone(),
+        }
+    }
+
+    fn write_literal(&self, value: &Value<'_>, ty: &Type, out: &mut String) {
+        match value {
+            Value::Null => out.push_str("NULL"),
+            Value::Bool(truth) => out.push(if *truth { '1' } else { '0' }),
+            Value::Int(_) | Value::Decimal(..) => value.write_text(ty, out),
+            Value::Float(number) => out.push_str(&format!("vdb_real('{number:e}')")),
+            Value::Bytes(bytes) => {
+                out.push_str("x'");
+                fit::write_hex(bytes, out);
+                out.push('\'');
+            }
+            _ => out.push_str(&quoted(&value.to_text(ty).unwrap_or_default(), '\'')),
+        }
+    }
+
+    fn computes_with(&self, ty: &Type) -> bool {
+        ty.is_integer()
+            || matches!(
+                ty,
+                Type::Text | Type::Varchar(_) | Type::Bool | Type::Date | Type::Timestamp
+            )
+    }
+
+    fn placeholder(&self, number: usize) -> String {
+        format!("?{number}")
+    }
+
+    fn binds(&self, _term: &Term, value: &Value<'_>) -> bool {
+        matches!(value, Value::Int(_) | Value::Text(_))
+    }
+
+    fn fit<'a>(&self, value: &Value<'a>, term: &Term) -> Fit<'a> {
+        match value {
+            _ if term.ty.is_exact_number() => place_number(value),
+            Value::Float(number) if !number.is_nan() => Fit::At(value.clone()),
+            _ => fit::standard(value, term),
+        }
+    }
+
+    fn key(&self, term: &Term, purpose: Purpose<'_>) -> Option<String> {
+        // Sorting by the stored column lets an index serve. A value that does not fit fails when it is read.
+        let sql = match &term.stored {
+            Some(stored)
+                if stored.guard.is_some()
+                    && matches!(purpose, Purpose::Sort(_))
+                    && term.indexed().is_some() =>
+            {
+                &stored.sql
+            }
+            _ => &term.sql,
+        };
+        match purpose {
+            _ if !term.ty.is_text() => Some(sql.clone()),
+            Purpose::Range(_) | Purpose::Sort(_) if purpose.needs_locale() || !self.utf8 => None,
+            _ => Some(format!("{sql} COLLATE BINARY")),
+        }
+    }
+
+    fn narrow(
+        &self,
+        term: &Term,
+        op: Comparison,
+        values: &[Value<'_>],
+        test: &str,
+    ) -> Option<String> {
+        let stored = term.indexed()?;
+        let micros = |value: &Value<'_>| match *value {
+            Value::Date(days) => Some(i64::from(days) * MICROS_PER_DAY),
+            Value::Timestamp(micros) => Some(micros),
+            _ => None,
+        };
+        let literal = |micros| self.literal(&Value::Timestamp(micros), &Type::Timestamp);
+        match (&term.ty, op, values) {
+            // The index may have another collation.
+            (Type::Text, Comparison::Eq, _) if is_canonical(&stored.column) => {
+                Some(format!("{} {test}", stored.sql))
+            }
+            (Type::Text | Type::Bytes, Comparison::Eq, [value]) => {
+                Some(seek(&stored.sql, &self.literal(value, &term.ty), &term.ty))
+            }
+            (Type::Date | Type::Timestamp, _, [_, ..]) if op != Comparison::Ne => {
+                let from = values
+                    .iter()
+                    .filter_map(micros)
+                    .min()
+                    .filter(|_| !op.holds(Ordering::Less))
+                    .map(literal);
+                let until = values
+                    .iter()
+                    .filter_map(micros)
+                    .max()
+                    .filter(|_| !op.holds(Ordering::Greater))
+                    .map(literal);
+                Some(around(&stored.sql, from.as_deref(), until.as_deref()))
+            }
+            _ => None,
+        }
+    }
+
+    fn narrows_join(&self, left: &Term, right: &Term) -> bool {
+        [left, right].iter().all(|term| {
+            term.ty.is_text()
+                && term
+                    .stored
+                    .as_ref()
+                    .is_some_and(|stored| stored.guard.is_some())
+        })
+    }
+
+    fn like(&self, term: &Term, pattern: &[LikePart]) -> Option<String> {
+        let mut glob = String::new();
+        for part in pattern {
+            match *part {
+                LikePart::Any => glob.push('*'),
+                LikePart::One => glob.push('?'),
+                LikePart::Char(c @ ('*' | '?' | '[')) => glob.extend(['[', c, ']']),
+                LikePart::Char(c) => glob.push(c),
+            }
+        }
+        let subject = term
+            .stored
+            .as_ref()
+            .filter(|stored| stored.guard.is_some() && term.indexed().is_some());
+        let subject = subject.map_or(&term.sql, |stored| &stored.sql);
+        (term.ty == Type::Text && glob.len() <= LONGEST_PATTERN)
+            .then(|| format!("{subject} GLOB {}", quoted(&glob, '\'')))
+    }
+
+    fn arithmetic(&self, op: Operator, left: &Term, right: &Term, ty: &Type) -> Option<Term> {
+        let sql = format!("({} {} {})", left.sql, sign(op), right.sql);
+        let sql = match op {
+            Operator::Divide | Operator::Modulo => {
+                (ty.is_integer() && right.is_safe_divisor()).then_some(sql)?
+            }
+            _ => in_range(&sql, ty)?,
+        };
+        Some(Term::derived(sql, ty, &[left, right]))
+    }
+
+    fn cast(&self, term: &Term, ty: &Type) -> Option<Term> {
+        match (&term.ty, ty) {
+            (Type::Date, Type::Timestamp) => Some(Term::derived(
+                format!("({} || ' 00:00:00')", term.sql),
+                ty,
+                &[term],
+            )),
+            _ => term.widened(ty),
+        }
+    }
+
+    fn alternative(&self, term: &Term, ty: &Type) -> Option<String> {
+        (!matches!(ty, Type::Numeric(_) | Type::Char(_))).then(|| term.sql.clone())
+    }
+
+    fn call(&self, function: Function, args: &[Term], ty: &Type) -> Option<Term> {
+        let part = |term: &Term, at: &str| {
+            ty.is_exact_number()
+                .then(|| format!("CAST(substr({}, {at}) AS INTEGER)", term.sql))
+        };
+        let sql = match (function, args) {
+            (Function::Negate, [term]) => in_range(&format!("0 - {}", term.sql), ty)?,
+            (Function::Abs, [term]) => in_range(&format!("max({0}, 0 - {0})", term.sql), ty)?,
+            (Function::Length, [term]) if term.ty.is_text() => format!("length({})", term.sql),
+            (Function::Concat, [left, right]) if left.ty.is_text() && right.ty.is_text() => {
+                format!("({} || {})", left.sql, right.sql)
+            }
+            (Function::Substring, [term, bounds @ ..]) if term.ty.is_text() => {
+                format!("substr({}, {})", term.sql, substring_bounds(bounds)?)
+            }
+            (Function::Year, [term]) => part(term, "1, 4")?,
+            (Function::Month, [term]) => part(term, "6, 2")?,
+            (Function::Day, [term]) => part(term, "9, 2")?,
+            _ => return None,
+        };
+        Some(Term::derived(sql, ty, &args.iter().collect::<Vec<_>>()))
+    }
+
+    fn sum(&self, argument: &str, term: &Term, ty: &Type) -> Option<Term> {
+        term.ty.is_integer().then(|| Term {
+            opaque: !ty.is_integer(),
+            ..Term::new(format!("vdb_sum({argument})"), ty)
+        })
+    }
+
+    fn extreme(&self, function: Aggregate, term: &Term, collation: &Collation) -> Option<Term> {
+        let name = if function == Aggregate::Min {
+            "MIN"
+        } else {
+            "MAX"
+        };
+        let key = self.key(term, Purpose::Range(collation))?;
+        // An index gives the extreme at once, and then only that value is checked.
+        let sql = match term.indexed().filter(|stored| stored.guard.is_some()) {
+            Some(stored) => term.sql.replace(
+                &stored.sql,
+                &format!("{name}({} COLLATE BINARY)", stored.sql),
+            ),
+            None => format!("{name}({key})"),
+        };
+        Some(Term {
+            rescaled: declared_scale(term.type_name()) > 0,
+            ..Term::new(sql, &term.ty)
+        })
+    }
+
+    /// The transaction holds the only write lock.
+    fn lock(&self, _lock: Lock) -> &'static str {
+        ""
+    }
+
+    fn admit<'a>(&self, value: Value<'a>, column: &Column) -> Result<Value<'a>> {
+        match (&value, &column.ty) {
+            (Value::Float(number), _) if number.is_infinite() => Ok(value),
+            (Value::Decimal(..) | Value::Text(_), Type::Numeric(_)) if !matches!(place_number(&value), Fit::At(_)) => {
+                Err(fit::unfit(&value, &column.ty).with_detail("SQLite stores a number as a 64-bit integer or a float, which would lose digits."))
+            }
+            _ => fit::finite(value, &column.ty),
+        }
+    }
+
+    fn keeps(&self, column: &Column, _value: Option<&Value<'_>>) -> bool {
+        match column.ty {
+            Type::Text => matches!(affinity(column), Affinity::Text | Affinity::Blob),
+            Type::Numeric(_) => false,
+            _ => true,
+        }
+    }
+
+    fn find(&self, term: &Term, placeholder: &str) -> String {
+        let Some(stored) = &term.stored else {
+            return String::new();
+        };
+        let near = match term.ty {
+            _ if stored.guard.is_some() => format!("{} = {placeholder}", stored.sql),
+            Type::Date | Type::Timestamp => {
+                around(&stored.sql, Some(placeholder), Some(placeholder))
+            }
+            Type::Text | Type::Bytes => seek(&stored.sql, placeholder, &term.ty),
+            _ => "1".into(),
+        };
+        format!("{near} AND {} = {placeholder}", term.sql)
+    }
+
+    fn same(&self, term: &Term, placeholder: &str) -> Result<String> {
+        Ok(self.find(term, placeholder))
+    }
+
+    fn only_one(&self, statement: &str, table: &str, filter: &str) -> Result<String> {
+        let free = ["_rowid_", "rowid", "oid"]
+            .into_iter()
+            .find(|name| !filter.to_ascii_lowercase().contains(&format!("\"{name}\"")));
+        let id = free.ok_or_else(|| {
+            Error::unsupported("the table's columns hide its row id")
+                .with_hint("Give it a primary key.")
+        })?;
+        Ok(format!(
+            "{statement} WHERE {id} = (SELECT {id} FROM {table} WHERE {filter} LIMIT 1)"
+        ))
+    }
+
+    fn returns(&self, _insert: bool) -> bool {
+        true
+    }
+
+    fn skips_conflicts(&self) -> bool {
+        true
+    }
+
+    fn create_marker_table(&self) -> String {
+        format!(
+            "CREATE TABLE {} (source char(32) NOT NULL, serial bigint NOT NULL, txn char(32) NOT NULL, \
+             PRIMARY KEY (source, serial, txn)) WITHOUT ROWID",
+            self.marker_table()
+        )
+    }
+}
+
+/// Holds for every form in which a string can be stored.
+fn seek(column: &str, string: &str, ty: &Type) -> String {
+    let number = if ty.is_text() {
+        format!(", CAST({string} AS NUMERIC)")
+    } else {
+        String::new()
+    };
+    format!("{column} IN (CAST({string} AS TEXT), CAST({string} AS BLOB){number})")
+}
+
+/// An integer result, made to fail where PostgreSQL's overflows.
+fn in_range(sql: &str, ty: &Type) -> Option<String> {
+    let bits = match ty {
+        Type::Int2 => 16,
+        Type::Int4 => 32,
+        Type::Int8 => 64,
+        _ => return None,
+    };
+    Some(format!("vdb_integer({sql}, {bits})"))
+}

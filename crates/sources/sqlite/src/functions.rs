@@ -1,0 +1,102 @@
+//! SQL functions through which queries see stored values as a scan would deliver them.
+
+use std::sync::{Arc, Mutex};
+
+use rusqlite::Connection;
+use rusqlite::functions::{Aggregate, Context, FunctionFlags};
+use rusqlite::types::{Value as Owned, ValueRef};
+use vdb_model::{Error, SqlState, Type, Value};
+
+use crate::values::{self, TYPES, Written};
+
+/// The error with which a function stopped a statement. SQLite would keep only its message.
+#[derive(Clone, Default)]
+pub struct Failure(Arc<Mutex<Option<Error>>>);
+
+impl Failure {
+    pub fn take(&self) -> Option<Error> {
+        self.0.lock().ok()?.take()
+    }
+
+    fn raise(&self, error: Error) -> rusqlite::Error {
+        if let Ok(mut slot) = self.0.lock() {
+            *slot = Some(error.clone());
+        }
+        rusqlite::Error::UserFunctionError(Box::new(error))
+    }
+
+    /// Reads the first argument as the type that the second names.
+    fn read<'a>(&self, call: &'a Context<'_>) -> rusqlite::Result<(Value<'a>, &'static Type)> {
+        let ty = usize::try_from(call.get::<i64>(1)?)
+            .ok()
+            .and_then(|at| TYPES.get(at));
+        let ty = ty.ok_or(rusqlite::Error::InvalidQuery)?;
+        let value = values::read(call.get_raw(0), ty, 0).map_err(|error| self.raise(error))?;
+        Ok((value, ty))
+    }
+}
+
+/// Sums integers without overflow, giving text beyond 64 bits.
+struct WideSum;
+
+impl Aggregate<Option<i128>, Owned> for WideSum {
+    fn init(&self, _call: &mut Context<'_>) -> rusqlite::Result<Option<i128>> {
+        Ok(None)
+    }
+
+    fn step(&self, call: &mut Context<'_>, sum: &mut Option<i128>) -> rusqlite::Result<()> {
+        if let Some(number) = call.get::<Option<i64>>(0)? {
+            *sum.get_or_insert(0) += i128::from(number);
+        }
+        Ok(())
+    }
+
+    fn finalize(
+        &self,
+        _call: &mut Context<'_>,
+        sum: Option<Option<i128>>,
+    ) -> rusqlite::Result<Owned> {
+        Ok(sum.flatten().map_or(Owned::Null, |sum| {
+            i64::try_from(sum).map_or_else(|_| Owned::Text(sum.to_string()), Owned::Integer)
+        }))
+    }
+}
+
+/// Adds the functions:
+///
+/// - `vdb_value(x, type)` is `x` in the one form that its value is written in;
+/// - `vdb_fits(x, type)` is true, or fails as reading `x` would;
+/// - `vdb_integer(x, bits)` is `x`, or fails if arithmetic took it beyond that many bits;
+/// - `vdb_real(text)` reads a float to its last digit, which SQLite's parser may not;
+/// - `vdb_sum(x)` is the sum of integers.
+pub fn register(connection: &Connection, failure: &Failure) -> rusqlite::Result<()> {
+    let flags = FunctionFlags::SQLITE_UTF8
+        | FunctionFlags::SQLITE_DETERMINISTIC
+        | FunctionFlags::SQLITE_DIRECTONLY;
+    let (value, fits, integer) = (failure.clone(), failure.clone(), failure.clone());
+    connection.create_scalar_function("vdb_value", 2, flags, move |call| {
+        let (value, ty) = value.read(call)?;
+        Ok(match call.get_raw(0) {
+            ValueRef::Real(number) if ty.is_exact_number() => Written(Value::Float(number), ty),
+            _ => Written(value.into_owned(), ty),
+        })
+    })?;
+    connection.create_scalar_function("vdb_fits", 2, flags, move |call| {
+        fits.read(call).map(|_| true)
+    })?;
+    connection.create_scalar_function("vdb_integer", 2, flags, move |call| {
+        match (call.get_raw(0), call.get::<i64>(1)?) {
+            (ValueRef::Null, _) => Ok(None),
+            (ValueRef::Integer(number), bits @ 1..=64)
+                if matches!(number >> (bits - 1), 0 | -1) =>
+            {
+                Ok(Some(number))
+            }
+            _ => Err(integer.raise(Error::new(SqlState::OUT_OF_RANGE, "integer out of range"))),
+        }
+    })?;
+    connection.create_scalar_function("vdb_real", 1, flags, |call| {
+        Ok(call.get::<String>(0)?.parse::<f64>().ok())
+    })?;
+    connection.create_aggregate_function("vdb_sum", 1, flags, WideSum)
+}

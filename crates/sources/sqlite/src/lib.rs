@@ -1,0 +1,37 @@
+//! SQLite files.
+
+mod catalog;
+mod connection;
+mod dialect;
+mod functions;
+mod values;
+
+use vdb_model::{Access, Config, Driver, OptionSpec, Result, Session};
+use vdb_source_sql::{QUERY_OPTION, SqlSession};
+
+/// The driver for `sqlite://`.
+pub struct Sqlite;
+
+impl Driver for Sqlite {
+    fn schemes(&self) -> &'static [&'static str] {
+        &["sqlite"]
+    }
+
+    fn access(&self) -> Access {
+        Access::Files
+    }
+
+    fn options(&self) -> &'static [OptionSpec] {
+        &[QUERY_OPTION]
+    }
+
+    fn writable(&self) -> bool {
+        true
+    }
+
+    fn connect(&self, config: &Config) -> Result<Box<dyn Session>> {
+        Ok(SqlSession::boxed(connection::SqliteConnection::open(
+            config,
+        )?))
+    }
+}

@@ -1,0 +1,234 @@
+//! SQLite stores any value in any column. This is the one place that says what each reads as.
+
+use std::borrow::Cow;
+
+use rusqlite::types::{Assign, ToSql, Value as Owned, ValueRef};
+use vdb_model::{Error, Result, SqlState, Type, Value};
+use vdb_source_sql::fit::{self, Decimal, MICROS_PER_DAY};
+
+/// The Julian day of 1970-01-01 00:00.
+const JULIAN_EPOCH: f64 = 2_440_587.5;
+
+/// The types that a column can have. SQL functions name them by their position here.
+pub static TYPES: [Type; 8] = [
+    Type::Int8,
+    Type::Float8,
+    Type::Numeric(None),
+    Type::Text,
+    Type::Bytes,
+    Type::Bool,
+    Type::Date,
+    Type::Timestamp,
+];
+
+/// How a column converts what is stored in it, by the rules of SQLite's manual.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Affinity {
+    Integer,
+    Text,
+    Blob,
+    Real,
+    Numeric,
+}
+
+impl Affinity {
+    pub fn of(declared: &str) -> Self {
+        let declared = declared.to_ascii_uppercase();
+        let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
+        match () {
+            () if has(&["INT"]) => Self::Integer,
+            () if has(&["CHAR", "CLOB", "TEXT"]) => Self::Text,
+            () if has(&["BLOB"]) || declared.is_empty() || declared == "ANY" => Self::Blob,
+            () if has(&["REAL", "FLOA", "DOUB"]) => Self::Real,
+            () => Self::Numeric,
+        }
+    }
+}
+
+/// The type for a declared one. SQLite enforces no length or precision, so neither is kept.
+pub fn local_type(declared: &str) -> Type {
+    let upper = declared.to_ascii_uppercase();
+    let name = upper.split(['(', ' ']).next().unwrap_or_default();
+    match (Affinity::of(declared), name) {
+        (Affinity::Integer, "POINT" | "INTERVAL") => Type::Text,
+        (Affinity::Integer, _) => Type::Int8,
+        (Affinity::Real, _) => Type::Float8,
+        (Affinity::Blob, "" | "ANY") | (Affinity::Text, _) => Type::Text,
+        (Affinity::Blob, _) | (_, "BINARY" | "VARBINARY" | "BYTEA") => Type::Bytes,
+        (_, "NUMERIC" | "DECIMAL" | "DEC" | "NUMBER" | "NUM" | "MONEY") => Type::Numeric(None),
+        (_, "BOOL" | "BOOLEAN") => Type::Bool,
+        (_, "DATE") => Type::Date,
+        (_, "DATETIME" | "TIMESTAMP") => Type::Timestamp,
+        _ => Type::Text,
+    }
+}
+
+/// The decimal places that a declared type such as `DECIMAL(10, 2)` shows.
+pub fn declared_scale(declared: &str) -> u8 {
+    let scale = declared
+        .split_once(',')
+        .and_then(|(_, rest)| rest.trim_matches([' ', ')']).parse().ok());
+    scale.unwrap_or(0)
+}
+
+/// A moment in one of the three forms that SQLite's date functions take.
+fn moment(stored: ValueRef<'_>) -> Option<i64> {
+    let micros = match stored {
+        ValueRef::Text(text) => fit::parse_moment(
+            str::from_utf8(text)
+                .ok()
+                .filter(|text| text.get(4..5) == Some("-"))?,
+        )?,
+        // A Julian day at noon is whole, and so is stored as an integer. No Unix time of interest is so small.
+        ValueRef::Integer(day @ 1_721_426..=5_373_484) => {
+            return moment(ValueRef::Real(day as f64));
+        }
+        ValueRef::Integer(seconds) => seconds.checked_mul(1_000_000)?,
+        ValueRef::Real(day) if day < 5_373_484.5 => {
+            (((day - JULIAN_EPOCH) * 86_400_000.0).round() as i64).checked_mul(1000)?
+        }
+        ValueRef::Real(seconds) => (seconds * 1e6).round() as i64,
+        _ => return None,
+    };
+    fit::MICROS.contains(&micros).then_some(micros)
+}
+
+/// A number with at least `scale` decimal places. A float has the fewest digits that identify it.
+fn numeric(stored: ValueRef<'_>, scale: u8) -> Option<Value<'static>> {
+    let factor = 10i64.checked_pow(scale.into());
+    let text = match stored {
+        ValueRef::Integer(number) => match factor.and_then(|factor| number.checked_mul(factor)) {
+            Some(digits) => return Some(Value::Decimal(digits, scale)),
+            None => number.to_string(),
+        },
+        ValueRef::Real(number) if number.is_infinite() => {
+            return Some(Value::text(if number > 0.0 {
+                "Infinity"
+            } else {
+                "-Infinity"
+            }));
+        }
+        ValueRef::Real(number) => {
+            let scaled = factor.map(|factor| ((number * factor as f64).round(), factor as f64));
+            match scaled.filter(|(digits, factor)| digits.abs() < 1e15 && digits / factor == number)
+            {
+                Some((digits, _)) => return Some(Value::Decimal(digits as i64, scale)),
+                None => number.to_string(),
+            }
+        }
+        // Only a sum is text: a column would have stored digits as a number.
+        ValueRef::Text(digits) => str::from_utf8(digits)
+            .ok()?
+            .parse::<i128>()
+            .ok()?
+            .to_string(),
+        _ => return None,
+    };
+    let mut number = Decimal::parse(&text)?;
+    number.fraction = format!("{:0<1$}", number.fraction, scale.into());
+    let text = number.text();
+    Some(Value::parse_decimal(text.as_bytes()).unwrap_or_else(|| Value::text(text)))
+}
+
+fn convert<'a>(stored: ValueRef<'a>, ty: &Type, scale: u8) -> Option<Value<'a>> {
+    Some(match (stored, ty) {
+        (ValueRef::Null, _) => Value::Null,
+        (ValueRef::Integer(number), Type::Int2 | Type::Int4 | Type::Int8) => Value::Int(number),
+        (ValueRef::Real(number), Type::Float8) => Value::Float(number),
+        (ValueRef::Integer(number), Type::Float8) => Value::Float(number as f64),
+        (_, Type::Numeric(_)) => numeric(stored, scale)?,
+        (ValueRef::Text(bytes) | ValueRef::Blob(bytes), Type::Bytes) => {
+            Value::Bytes(Cow::Borrowed(bytes))
+        }
+        (ValueRef::Text(bytes) | ValueRef::Blob(bytes), Type::Text | Type::Varchar(_)) => {
+            Value::text(str::from_utf8(bytes).ok()?)
+        }
+        (ValueRef::Integer(number), Type::Text) => Value::text(number.to_string()),
+        (ValueRef::Real(number), Type::Text) => Value::text(format!("{number:?}")),
+        (ValueRef::Integer(number @ (0 | 1)), Type::Bool) => Value::Bool(number == 1),
+        (ValueRef::Text(word), Type::Bool) => match &word.to_ascii_lowercase()[..] {
+            b"t" | b"true" => Value::Bool(true),
+            b"f" | b"false" => Value::Bool(false),
+            _ => return None,
+        },
+        (_, Type::Date) => Value::Date(
+            (moment(stored).filter(|micros| micros % MICROS_PER_DAY == 0)? / MICROS_PER_DAY) as i32,
+        ),
+        (_, Type::Timestamp) => Value::Timestamp(moment(stored)?),
+        _ => return None,
+    })
+}
+
+/// What a stored value reads as, in a column of this type.
+#[inline]
+pub fn read<'a>(stored: ValueRef<'a>, ty: &Type, scale: u8) -> Result<Value<'a>> {
+    convert(stored, ty, scale).ok_or_else(|| {
+        let shown = match stored {
+            ValueRef::Integer(number) => number.to_string(),
+            ValueRef::Real(number) => number.to_string(),
+            ValueRef::Text(text) => format!("\"{}\"", String::from_utf8_lossy(&text[..text.len().min(60)]).escape_debug()),
+            _ => "a blob".into(),
+        };
+        let other = if ty.is_text() { "bytea" } else { "text" };
+        Error::new(SqlState::INVALID_TEXT, format!("SQLite holds {shown} where its column declares the type {ty}"))
+            .with_hint(format!("Correct the value, or read the column as it is: ALTER FOREIGN TABLE ... ALTER COLUMN ... TYPE {other}."))
+    })
+}
+
+/// The SQLite value nearest to a number: an integer if it is one, or else a float.
+pub fn nearest(value: &Value<'_>) -> Option<Owned> {
+    let text = value.to_text(&Type::Numeric(None))?;
+    let whole = text
+        .split_once('.')
+        .map_or(Some(&*text), |(whole, fraction)| {
+            fraction.bytes().all(|digit| digit == b'0').then_some(whole)
+        });
+    match whole.and_then(|whole| whole.parse().ok()) {
+        Some(number) => Some(Owned::Integer(number)),
+        None => text.parse().ok().map(Owned::Real),
+    }
+}
+
+/// A value of a type, in the form in which it is written. Dates are ISO text, whose order is theirs.
+pub struct Written<'a>(pub Value<'a>, pub &'a Type);
+
+impl ToSql for Written<'_> {
+    fn to_sql(&self, target: Assign) -> rusqlite::Result<()> {
+        let Self(value, ty) = self;
+        match value {
+            Value::Bool(truth) => truth.to_sql(target),
+            Value::Int(number) => number.to_sql(target),
+            Value::Float(number) => number.to_sql(target),
+            Value::Decimal(..) | Value::Text(_) if ty.is_exact_number() => {
+                nearest(value).to_sql(target)
+            }
+            Value::Bytes(bytes) => ValueRef::Blob(bytes).to_sql(target),
+            _ => value.to_text(ty).to_sql(target),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_padded_and_never_rounded() {
+        let number = |stored| read(stored, &Type::Numeric(None), 2).unwrap();
+        assert_eq!(number(ValueRef::Real(10.5)), Value::Decimal(1050, 2));
+        assert_eq!(number(ValueRef::Real(1.234)), Value::Decimal(1234, 3));
+        assert_eq!(
+            number(ValueRef::Integer(i64::MAX)),
+            Value::text("9223372036854775807.00")
+        );
+    }
+
+    #[test]
+    fn the_three_forms_of_a_moment_agree() {
+        let noon = Some(946_728_000_000_000);
+        assert_eq!(moment(ValueRef::Text(b"2000-01-01T12:00:00Z")), noon);
+        assert_eq!(moment(ValueRef::Integer(946_728_000)), noon);
+        assert_eq!(moment(ValueRef::Integer(2_451_545)), noon);
+        assert_eq!(moment(ValueRef::Integer(946_728_000_000)), None);
+    }
+}
