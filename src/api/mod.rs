@@ -5,5 +5,6 @@ pub mod common_schema;
 mod matching;
 mod publish;
 mod recode;
+mod recovery;
 mod sensors;
 mod sources;

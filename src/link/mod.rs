@@ -141,6 +141,11 @@ impl Link {
         .map_err(|error| self.blame(error))
     }
 
+    /// Gives a new link a session that was opened for its source.
+    pub fn attach(&self, session: Box<dyn Session>) {
+        self.session.set(Some(session));
+    }
+
     /// Closes the session. If this transaction has used it, any further use fails.
     pub fn disconnect(&self) {
         self.running()

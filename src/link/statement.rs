@@ -7,13 +7,15 @@ use std::sync::Arc;
 use vdb_model::{Param, Query, Result, Statement, Value};
 
 use super::{Link, Stream};
-use crate::pg::{backend, spi};
+use crate::pg::{backend, spi, xact};
 use crate::txn;
 
 #[derive(Default)]
 pub(super) struct Tracker {
     /// The statement of each hold.
     holds: RefCell<Vec<usize>>,
+    /// The statement of each hold that only writes.
+    writers: RefCell<Vec<usize>>,
     /// The statement that the session is in, and whether it promised a single scan.
     begun: Cell<Option<(usize, bool)>>,
 }
@@ -29,6 +31,7 @@ pub struct Hold {
     pub link: Rc<Link>,
     statement: usize,
     subtransaction: u32,
+    writes: bool,
 }
 
 impl Link {
@@ -40,7 +43,16 @@ impl Link {
             link: Rc::clone(self),
             statement,
             subtransaction: backend::subtransaction(),
+            writes: false,
         }
+    }
+
+    /// As [`hold`](Self::hold), for a write that scans nothing itself.
+    pub fn hold_for_writing(self: &Rc<Self>) -> Hold {
+        let mut hold = self.hold();
+        hold.writes = true;
+        self.statements.writers.borrow_mut().push(hold.statement);
+        hold
     }
 
     /// Gives the session the settings that its driver keeps in vdb's own tables.
@@ -48,13 +60,25 @@ impl Link {
         let Some(sql) = self.source.driver.settings_query() else {
             return Ok(());
         };
-        let rows = spi::query(sql, &[Value::text(&self.source.name)]);
+        let rows = xact::privileged(|| spi::query(sql, &[Value::text(&self.source.name)]));
         let settings = rows.first().and_then(|row| row.first()?.as_str());
         self.call(|session| session.configure(settings.unwrap_or_default()))
     }
 }
 
 impl Hold {
+    /// Whether the statement has any hold that scans.
+    pub fn is_read(&self) -> bool {
+        let count = |holds: &RefCell<Vec<usize>>| {
+            holds
+                .borrow()
+                .iter()
+                .filter(|&&s| s == self.statement)
+                .count()
+        };
+        count(&self.link.statements.holds) > count(&self.link.statements.writers)
+    }
+
     /// Begins the statement at the source, unless that is done. It must precede any read or write.
     pub fn begin(&self) -> Result<()> {
         self.begin_for(false)
@@ -119,13 +143,16 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         let tracker = &self.link.statements;
-        let mut holds = tracker.holds.borrow_mut();
-        if let Some(at) = holds
-            .iter()
-            .position(|&statement| statement == self.statement)
-        {
-            holds.swap_remove(at);
+        let remove = |holds: &mut Vec<usize>| {
+            if let Some(at) = holds.iter().position(|&s| s == self.statement) {
+                holds.swap_remove(at);
+            }
+        };
+        if self.writes {
+            remove(&mut tracker.writers.borrow_mut());
         }
+        let mut holds = tracker.holds.borrow_mut();
+        remove(&mut holds);
         if !holds.contains(&self.statement)
             && tracker
                 .begun

@@ -1,25 +1,11 @@
 //! The table of callbacks that makes vdb a foreign data wrapper.
 
+use pgrx::PgBox;
 use pgrx::pg_sys::{self, Datum};
-use pgrx::{PgBox, pg_guard};
 use vdb_model::Result;
 
 use super::Call;
 use super::call::sql_function;
-
-pub(super) fn init() {
-    #[pg_guard]
-    unsafe extern "C-unwind" fn ended(event: pg_sys::XactEvent::Type, _arg: *mut std::ffi::c_void) {
-        if matches!(
-            event,
-            pg_sys::XactEvent::XACT_EVENT_COMMIT | pg_sys::XactEvent::XACT_EVENT_ABORT
-        ) {
-            crate::link::end_transaction();
-        }
-    }
-    // SAFETY: libraries are never unloaded.
-    unsafe { pg_sys::RegisterXactCallback(Some(ended), std::ptr::null_mut()) };
-}
 
 sql_function!(vdb_handler);
 fn vdb_handler(call: &mut Call) -> Result<()> {
@@ -30,6 +16,7 @@ fn vdb_handler(call: &mut Call) -> Result<()> {
     super::executor::register(&mut routine);
     routine.ImportForeignSchema = Some(super::ddl::import_foreign_schema);
 
+    super::modify::register(&mut routine);
     call.result = Some(Datum::from(routine.into_pg()));
     Ok(())
 }

@@ -16,12 +16,17 @@ pub mod error;
 mod executor;
 mod handler;
 pub mod list;
+pub mod locks;
+mod modify;
 mod node;
 mod numeric;
 pub mod planner;
+pub mod shared;
 pub mod spi;
 pub mod text;
 pub mod types;
+pub mod worker;
+pub mod xact;
 
 pub use call::Call;
 pub use error::{OrRaise, notice, raise, warn};
@@ -33,6 +38,8 @@ pgrx::pg_module_magic!();
 pub extern "C-unwind" fn _PG_init() {
     backend::init();
     catalog::init();
-    handler::init();
     planner::init();
+    xact::init();
+    worker::init();
+    crate::txn::settings::init();
 }

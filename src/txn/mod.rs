@@ -1,31 +1,165 @@
-//! Transactions: commit, the log and recovery.
+//! Transactions across sources: buffered writes, savepoints, commit, the log and recovery.
+//!
+//! The rules are in `vdb_commit`; this module carries them out.
 
+pub mod checkpoint;
+mod commit;
+mod fault;
+mod files;
+pub mod health;
+pub mod identity;
+pub mod log;
+mod part;
+mod queue;
+pub mod repair;
+mod replay;
+pub mod resolve;
+pub mod settings;
+pub mod subject;
+pub mod verify;
+pub mod worker;
+
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use vdb_model::{Branch, Result};
+use vdb_commit::names;
+use vdb_model::write::Writer;
+use vdb_model::{Branch, Error, Result, SqlState};
 
-use crate::link::Link;
+pub use part::Part;
+pub use queue::Target;
+
+use crate::link::{self, Link, Source};
+use crate::pg::{Oid, backend, xact};
+
+thread_local! {
+    /// The transaction's id, once it has used a source.
+    static ID: Cell<Option<u128>> = const { Cell::new(None) };
+    static PARTS: RefCell<Vec<Rc<Part>>> = const { RefCell::new(Vec::new()) };
+}
+
+fn id() -> u128 {
+    let id = ID.get().unwrap_or_else(xact::random_id);
+    ID.set(Some(id));
+    id
+}
+
+fn parts() -> Vec<Rc<Part>> {
+    PARTS.with_borrow(Clone::clone)
+}
+
+fn find(link: &Link) -> Option<Rc<Part>> {
+    PARTS.with_borrow(|parts| {
+        parts
+            .iter()
+            .find(|part| std::ptr::eq(&*part.link, link))
+            .cloned()
+    })
+}
 
 /// The name of the transaction's part at this link's source.
 pub fn branch_name(link: &Link) -> Branch {
-    Branch(format!(
-        "vdb_{}_{}",
-        std::process::id(),
-        link.source.user.to_u32()
-    ))
+    let number = find(link).map_or(0, |part| part.number);
+    names::branch(identity::owner(link.source.server), id(), number)
 }
 
 /// Comes before a transaction's first statement on a link.
-pub fn before_use(_link: &Rc<Link>) -> Result<()> {
+pub fn before_use(link: &Rc<Link>) -> Result<()> {
+    if link.source.driver.writable() && find(link).is_none() {
+        let witness = health::before_reading(link)?;
+        PARTS.with_borrow_mut(|parts| {
+            parts.push(Rc::new(Part::new(link, parts.len() as u32, witness)))
+        });
+    }
     Ok(())
 }
 
-/// Sends the link's buffered writes, so that a read sees them.
-pub fn flush(_link: &Rc<Link>) -> Result<()> {
-    Ok(())
+/// Sends the writes that other statements have buffered on the link, so that a read sees them.
+pub fn flush(link: &Rc<Link>) -> Result<()> {
+    find(link).map_or(Ok(()), |part| part.flush_for_reading())
 }
 
 /// Comes before a scan that locks rows.
-pub fn begin_write(_link: &Rc<Link>) -> Result<()> {
-    Ok(())
+pub fn begin_write(link: &Rc<Link>) -> Result<()> {
+    writing(link)?.enter(level())
+}
+
+/// The transaction's part at a link whose statement has begun, ready to write.
+pub fn writing(link: &Rc<Link>) -> Result<Rc<Part>> {
+    check_writable(&link.source)?;
+    let part = find(link).ok_or_else(|| Error::internal("a write came before its statement"))?;
+    part.begin()?;
+    Ok(part)
+}
+
+pub fn check_writable(source: &Source) -> Result<()> {
+    if !source.config.read_only {
+        return Ok(());
+    }
+    let error = Error::new(
+        SqlState::READ_ONLY,
+        format!("source \"{}\" is read-only", source.name),
+    );
+    Err(match source.driver.writable() {
+        true => error.with_hint("Its owner can drop the server's option read_only."),
+        false => error.with_detail(format!(
+            "vdb cannot write to {} sources.",
+            source.driver.schemes()[0]
+        )),
+    })
+}
+
+/// Whether this transaction has written to the server.
+pub fn has_written(server: Oid) -> bool {
+    parts()
+        .iter()
+        .any(|part| part.link.source.server == server && part.has_written())
+}
+
+fn level() -> u32 {
+    backend::nest_level() as u32
+}
+
+/// Runs `work` on a link's writer.
+fn with_writer<T>(link: &Link, work: impl FnOnce(&mut dyn Writer) -> Result<T>) -> Result<T> {
+    link.call(|session| {
+        work(
+            session
+                .writer()
+                .ok_or_else(|| Error::new(SqlState::READ_ONLY, "it cannot be written"))?,
+        )
+    })
+}
+
+pub fn before_commit() -> Result<()> {
+    commit::before_decision(&parts())
+}
+
+pub fn before_prepare() -> Result<()> {
+    match parts().iter().find(|part| part.writing().is_some()) {
+        Some(part) => Err(Error::unsupported(format!(
+            "cannot prepare a transaction that has written to source \"{}\"",
+            part.link.source.name
+        ))
+        .with_hint("Use COMMIT, which is already atomic across sources.")),
+        None => Ok(()),
+    }
+}
+
+/// Ends the transaction at every source. It raises nothing.
+pub fn end(committed: bool) {
+    link::cancel_scans(0);
+    commit::end(&PARTS.take(), committed);
+    ID.set(None);
+    link::end_transaction();
+}
+
+pub fn release_savepoint() {
+    parts().iter().for_each(|part| part.release(level()));
+}
+
+/// Undoes a subtransaction at every source. It raises nothing.
+pub fn roll_back_savepoint(subtransaction: u32) {
+    link::cancel_scans(subtransaction);
+    parts().iter().for_each(|part| part.roll_back(level()));
 }

@@ -1,0 +1,232 @@
+//! INSERT, UPDATE, DELETE and TRUNCATE on a foreign table.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use vdb_commit::compare::fingerprint;
+use vdb_commit::record::{Layout, Operation};
+use vdb_model::query::Lock;
+use vdb_model::write::Outcome;
+use vdb_model::{Batch, Error, Query, Result, SqlState, Value};
+
+use crate::link::{self, Hold, Remote};
+use crate::pg::{Oid, backend, catalog};
+use crate::txn::{self, Part, Target};
+
+/// What a statement does to a table.
+pub struct Request {
+    pub table: Oid,
+    /// Whose mapping applies.
+    pub user: Oid,
+    pub operation: Operation,
+    /// The numbers of the attributes that the statement sets.
+    pub columns: Vec<i16>,
+    pub skip_conflicts: bool,
+    /// Whether PostgreSQL looks at each row once it is written.
+    pub returning: bool,
+    /// Whether a trigger may change a row before it is written.
+    pub triggered: bool,
+    /// Whether the plan may give a row more than once.
+    pub joined: bool,
+}
+
+/// What became of a row.
+pub enum Written {
+    Skipped,
+    AsGiven,
+    /// The one row of the batch is what the source holds, or held.
+    As(Batch),
+}
+
+/// A running write to one table.
+pub struct Modify {
+    hold: Hold,
+    remote: Rc<Remote>,
+    target: Rc<Target>,
+    /// Set at the first row, so that a statement that writes none begins nothing.
+    part: Option<Rc<Part>>,
+    /// For each column, whether the statement sets it.
+    set: Vec<bool>,
+    /// The columns to send of the current row.
+    shape: Vec<usize>,
+    triggered: bool,
+    /// The rows written so far, if one may come again. PostgreSQL changes each only once.
+    seen: Option<HashSet<u128>>,
+    /// Whether the statement also reads the source, and so must not see these writes.
+    deferred: bool,
+}
+
+impl Modify {
+    pub fn begin(request: &Request) -> Result<Self> {
+        let link = link::get(catalog::foreign_table(request.table).server, request.user)?;
+        txn::check_writable(&link.source)?;
+        let remote = link.table(request.table)?;
+        let attributes = &remote.definition.attributes;
+        Ok(Self {
+            hold: link.hold_for_writing(),
+            target: Rc::new(Target {
+                table: Arc::clone(&remote.table),
+                layout: Layout::of(&remote.table),
+                operation: request.operation,
+                skip_conflicts: request.skip_conflicts,
+                returning: request.returning,
+            }),
+            part: None,
+            set: attributes
+                .iter()
+                .map(|attribute| request.columns.contains(&attribute.number))
+                .collect(),
+            shape: Vec::new(),
+            triggered: request.triggered,
+            seen: request.joined.then(HashSet::new),
+            deferred: false,
+            remote,
+        })
+    }
+
+    pub fn remote(&self) -> &Remote {
+        &self.remote
+    }
+
+    pub fn operation(&self) -> Operation {
+        self.target.operation
+    }
+
+    /// Whether rows may be skipped, and PostgreSQL needs to know only how many.
+    pub fn counts_in_batches(&self) -> bool {
+        self.target.skip_conflicts
+            && !self.target.returning
+            && !self.triggered
+            && !self.set.is_empty()
+    }
+
+    /// Writes a row, at once if PostgreSQL needs to know the outcome.
+    pub fn write(&mut self, old: &[Value<'_>], new: &[Value<'_>], ordinal: u64) -> Result<Written> {
+        if !self.is_first_visit(old, new, ordinal) {
+            return Ok(Written::Skipped);
+        }
+        self.gather(old, new)?;
+        if self.target.operation == Operation::Delete && self.target.returning {
+            let mut row = Batch::new(old.len());
+            row.push_row(old.iter().cloned());
+            return Ok(Written::As(row));
+        }
+        if !self.target.returning && !self.target.skip_conflicts {
+            return Ok(Written::AsGiven);
+        }
+        let outcome = self.send()?;
+        Ok(match outcome.stored {
+            _ if outcome.count == 0 => Written::Skipped,
+            Some(row) if !row.is_empty() => Written::As(row),
+            _ => Written::AsGiven,
+        })
+    }
+
+    fn is_first_visit(&mut self, old: &[Value<'_>], new: &[Value<'_>], ordinal: u64) -> bool {
+        let (Some(seen), layout) = (&mut self.seen, &self.target.layout) else {
+            return true;
+        };
+        if layout.key.is_empty() {
+            return seen.insert(fingerprint(layout, &layout.identity(), old) ^ u128::from(ordinal));
+        }
+        let first = seen.insert(fingerprint(layout, &layout.key, old));
+        // A row that was sent at once can be met again under its new key.
+        if first && self.target.returning && !new.is_empty() {
+            seen.insert(fingerprint(layout, &layout.key, new));
+        }
+        first
+    }
+
+    /// Adds a row to those that wait to be sent.
+    pub fn gather(&mut self, old: &[Value<'_>], new: &[Value<'_>]) -> Result<()> {
+        let part = match &self.part {
+            Some(part) => part,
+            None => {
+                self.hold.begin()?;
+                self.deferred = self.hold.is_read();
+                self.part.insert(txn::writing(&self.hold.link)?)
+            }
+        };
+        let sent = |&at: &usize| match self.target.operation {
+            Operation::Insert => self.set[at] || !new[at].is_null(),
+            Operation::Update => self.set[at] || self.triggered && new[at] != old[at],
+            Operation::Delete => false,
+        };
+        self.shape.clear();
+        self.shape.extend((0..self.set.len()).filter(sent));
+        let hold_back = self.deferred || self.target.skip_conflicts;
+        part.gather(&self.target, &self.shape, old, new, hold_back)
+    }
+
+    /// Sends the waiting rows, and tells what became of them.
+    pub fn send(&mut self) -> Result<Outcome> {
+        self.part
+            .as_ref()
+            .map_or_else(|| Ok(Outcome::default()), |part| part.send(&self.target))
+    }
+
+    /// Ends the statement, whose errors must be raised by now.
+    pub fn finish(&mut self) -> Result<()> {
+        self.part.take().map_or(Ok(()), |part| part.flush())
+    }
+}
+
+/// Deletes all rows of tables of one server, and logs them.
+pub fn truncate(tables: &[Oid], restart_identity: bool) -> Result<()> {
+    if restart_identity {
+        return Err(
+            Error::unsupported("cannot restart the identity of a foreign table")
+                .with_hint("Leave out RESTART IDENTITY; a source cannot roll that back."),
+        );
+    }
+    let begin = |&table: &Oid| {
+        Modify::begin(&Request {
+            table,
+            user: backend::current_user(),
+            operation: Operation::Delete,
+            columns: Vec::new(),
+            skip_conflicts: false,
+            returning: false,
+            triggered: false,
+            joined: false,
+        })
+    };
+    let mut left = tables.iter().map(begin).collect::<Result<Vec<_>>>()?;
+    while !left.is_empty() {
+        // Children go before their parents.
+        let is_parent = |at: usize| {
+            let refers = |other: &Modify| {
+                other
+                    .remote
+                    .table
+                    .foreign_keys
+                    .iter()
+                    .any(|key| key.parent_table == left[at].remote.table.name)
+            };
+            left.iter()
+                .enumerate()
+                .any(|(place, other)| place != at && refers(other))
+        };
+        let mut modify = left.remove((0..left.len()).find(|&at| !is_parent(at)).unwrap_or(0));
+        let mut query = Query::scan(&modify.remote.table, 0..modify.set.len());
+        query.lock = Some(Lock::Update);
+        let reader = modify.hold.link.hold();
+        let mut stream = reader.scan(&Arc::new(query), Vec::new(), false, false)?;
+        while let Some(batch) = stream.next_batch()? {
+            (0..batch.len())
+                .try_for_each(|row| modify.gather(&batch.row(row).collect::<Vec<_>>(), &[]))?;
+        }
+        modify.finish()?;
+    }
+    Ok(())
+}
+
+/// The error for an update that moves a row into a partition that it also updates.
+pub fn moved_row() -> Error {
+    Error::new(
+        SqlState::NOT_SUPPORTED,
+        "cannot move a row into a foreign partition that the statement also updates",
+    )
+    .with_hint("Delete the row and insert it again.")
+}

@@ -1,0 +1,93 @@
+//! The locks by which committers and recoverers see each other. They show in `pg_locks` as advisory
+//! locks with an `objsubid` that SQL's own functions never use, and end with the transaction, after
+//! its commit or abort callbacks.
+
+use pgrx::pg_sys::{self, Oid};
+
+/// What a lock on a source stands for. The number is its `objsubid`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u16)]
+pub enum Purpose {
+    /// A commit, whose tag is the `objid`, is under way.
+    UnderWay = 30300,
+    /// Orders the commits of a source that cannot prepare.
+    Commit,
+    Recovery,
+    /// Held by the database's background worker.
+    Worker,
+}
+
+/// The name of a lock in this database.
+#[derive(Clone, Copy)]
+pub struct Lock(pg_sys::LOCKTAG);
+
+/// Releases an exclusive lock early.
+pub struct Held(Lock);
+
+const EXCLUSIVE: i32 = pg_sys::ExclusiveLock as i32;
+
+impl Lock {
+    pub fn new(purpose: Purpose, server: Oid, tag: u32) -> Self {
+        Self(pg_sys::LOCKTAG {
+            // SAFETY: set once, when the backend starts.
+            locktag_field1: unsafe { pg_sys::MyDatabaseId }.into(),
+            locktag_field2: server.into(),
+            locktag_field3: tag,
+            locktag_field4: purpose as u16,
+            locktag_type: pg_sys::LockTagType::LOCKTAG_ADVISORY as u8,
+            locktag_lockmethodid: pg_sys::USER_LOCKMETHOD as u8,
+        })
+    }
+
+    fn acquire(&self, mode: i32, session: bool, wait: bool) -> bool {
+        // SAFETY: the tag is whole, and is copied.
+        let result = unsafe { pg_sys::LockAcquire(&self.0, mode, session, !wait) };
+        result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+    }
+
+    pub fn share(self) {
+        self.acquire(pg_sys::ShareLock as i32, false, true);
+    }
+
+    pub fn exclude(self) {
+        self.acquire(EXCLUSIVE, false, true);
+    }
+
+    /// Waits for the lock. It is the session's, so that it can span transactions.
+    pub fn hold(self) -> Held {
+        self.acquire(EXCLUSIVE, true, true);
+        Held(self)
+    }
+
+    pub fn try_hold(self) -> Option<Held> {
+        self.acquire(EXCLUSIVE, true, false).then(|| Held(self))
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        // SAFETY: releasing a lock that is not held only warns.
+        unsafe { pg_sys::LockRelease(&self.0.0, EXCLUSIVE, true) };
+    }
+}
+
+/// The tags of the commits that are under way at a source.
+pub fn under_way(server: Oid) -> Vec<u32> {
+    let wanted = Lock::new(Purpose::UnderWay, server, 0).0;
+    let rest = |tag: &pg_sys::LOCKTAG| {
+        let fields = (tag.locktag_field1, tag.locktag_field2, tag.locktag_field4);
+        (fields, tag.locktag_type)
+    };
+    // SAFETY: the result is a private copy of the lock table, with `nelements` entries.
+    unsafe {
+        let data = pg_sys::GetLockStatusData();
+        let locks = (0..(*data).nelements as usize).map(|at| &*(*data).locks.add(at));
+        let shared = |lock: &&pg_sys::LockInstanceData| {
+            rest(&lock.locktag) == rest(&wanted) && lock.holdMask & (1 << pg_sys::ShareLock) != 0
+        };
+        let tags = locks.filter(shared).map(|lock| lock.locktag.locktag_field3);
+        let tags = tags.collect();
+        pg_sys::pfree((*data).locks.cast());
+        tags
+    }
+}

@@ -1,0 +1,371 @@
+//! Commit and recovery for sources that are files. A new file is staged under its branch's name,
+//! which makes it a prepared branch, and committed by a rename.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use vdb_commit::patch;
+use vdb_commit::recovery::Entry;
+use vdb_model::write::ChangedFile;
+use vdb_model::{Branch, Error, Result, SqlState, Value, interrupt};
+
+use super::{fault, log};
+
+/// The entries that count for a file: those since the source was last accepted, unless skipped.
+const HISTORY: &str = "(SELECT f.*, e.txn FROM vdb.log_file f JOIN vdb.log_entry e USING (source, serial)
+    WHERE f.source = $1::uuid AND f.serial > (SELECT baseline FROM vdb.log_source WHERE id = $1::uuid)
+      AND NOT EXISTS (SELECT FROM vdb.log_resolution r WHERE (r.source, r.txn, r.how) = (e.source, e.txn, 'skip')))";
+
+/// A file's inode, size and time of change.
+type Stamp = (u64, u64, i64, i64);
+
+thread_local! {
+    static HASHES: RefCell<HashMap<PathBuf, (Stamp, u128)>> = RefCell::default();
+}
+
+/// A change to a file as the log holds it. A hash of `None` is a file that does not exist.
+pub struct FileChange {
+    pub name: String,
+    pub before: Option<u128>,
+    pub after: Option<u128>,
+    pub patch: Vec<u8>,
+}
+
+fn staged_path(folder: &Path, branch: &Branch, number: usize) -> PathBuf {
+    folder.join(format!(".{}.{number}.staged", branch.0))
+}
+
+fn absent_as_none<T>(result: std::io::Result<T>, action: &str, path: &Path) -> Result<Option<T>> {
+    match result {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        other => other
+            .map(Some)
+            .map_err(|cause| Error::io(action, path, &cause)),
+    }
+}
+
+fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    absent_as_none(fs::read(path), "read", path)
+}
+
+fn sync_folder(folder: &Path) -> Result<()> {
+    File::open(folder)
+        .and_then(|file| file.sync_all())
+        .map_err(|cause| Error::io("sync", folder, &cause))
+}
+
+/// Writes `content` durably, with the permissions of the file that it is to replace.
+fn write(path: &Path, content: &[u8], replaced: &Path) -> Result<()> {
+    let attempt = || {
+        let mut file = File::create(path)?;
+        if let Ok(old) = replaced.metadata() {
+            file.set_permissions(old.permissions())?;
+            // Only a member of the group may keep it.
+            let _ = fchown(&file, None, Some(old.gid()));
+        }
+        file.write_all(content)?;
+        file.sync_all()
+    };
+    attempt().map_err(|cause| Error::io("write", path, &cause))
+}
+
+/// Checks that the files are as the transaction read them, and writes their successors.
+pub fn stage(
+    folder: &Path,
+    branch: &Branch,
+    mut changed: Vec<ChangedFile>,
+) -> Result<Vec<FileChange>> {
+    changed.sort_by(|a, b| a.name.cmp(&b.name));
+    let stage_one = |(number, file): (usize, ChangedFile)| {
+        let target = folder.join(&file.name);
+        if read(&target)?.as_ref() != file.before.as_deref() {
+            let message = format!(
+                "\"{}\" was changed by another program during this transaction",
+                file.name
+            );
+            return Err(
+                Error::new(SqlState::SERIALIZATION_FAILURE, message).with_hint("Try again.")
+            );
+        }
+        let [before, after] =
+            [&file.before, &file.after].map(|content| content.as_ref().map(|content| &content[..]));
+        write(
+            &staged_path(folder, branch, number),
+            after.unwrap_or_default(),
+            &target,
+        )?;
+        Ok(FileChange {
+            before: before.map(patch::hash),
+            after: after.map(patch::hash),
+            patch: patch::between(before.unwrap_or_default(), after.unwrap_or_default()),
+            name: file.name,
+        })
+    };
+    let staged = changed
+        .into_iter()
+        .enumerate()
+        .map(stage_one)
+        .collect::<Result<_>>()?;
+    sync_folder(folder).map(|()| staged)
+}
+
+/// Puts a staged file in its place, or removes the file that it stands for.
+fn put(folder: &Path, staged: &Path, change: &FileChange) -> Result<()> {
+    let named = folder.join(&change.name);
+    // A link stays a link.
+    let target = named.canonicalize().unwrap_or(named.clone());
+    let parent = target.parent().unwrap_or(folder);
+    if change.after.is_some() {
+        let moved = fs::create_dir_all(parent).and_then(|()| fs::rename(staged, &target));
+        moved.map_err(|cause| Error::io("replace", &target, &cause))?;
+    } else {
+        absent_as_none(fs::remove_file(&named), "remove", &named)?;
+        absent_as_none(fs::remove_file(staged), "remove", staged)?;
+    }
+    sync_folder(parent)
+}
+
+/// Commits what [`stage`] wrote. The caller holds the folder's lock.
+pub fn install(folder: &Path, branch: &Branch, changes: &[FileChange]) -> Result<()> {
+    for (number, change) in changes.iter().enumerate() {
+        if current_hash(&folder.join(&change.name))? != change.before {
+            return Err(conflict(change));
+        }
+        put(folder, &staged_path(folder, branch, number), change)?;
+        fault::point("rename");
+    }
+    Ok(())
+}
+
+fn conflict(change: &FileChange) -> Error {
+    Error::new(
+        SqlState::INTEGRITY_VIOLATION,
+        format!(
+            "\"{}\" is not the file that the transaction changed",
+            change.name
+        ),
+    )
+}
+
+fn staged(folder: &Path, prefix: &str) -> Result<Vec<(Branch, PathBuf)>> {
+    let listing = fs::read_dir(folder).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+    let branch = |entry: &fs::DirEntry| {
+        let name = entry.file_name();
+        let (branch, _) = name
+            .to_str()?
+            .strip_prefix('.')?
+            .strip_suffix(".staged")?
+            .split_once('.')?;
+        branch
+            .starts_with(prefix)
+            .then(|| (Branch(branch.into()), entry.path()))
+    };
+    Ok(listing
+        .map_err(|cause| Error::io("list", folder, &cause))?
+        .iter()
+        .filter_map(branch)
+        .collect())
+}
+
+/// The branches that have staged files.
+pub fn prepared(folder: &Path, prefix: &str) -> Result<Vec<Branch>> {
+    let branches: BTreeSet<_> = staged(folder, prefix)?
+        .into_iter()
+        .map(|(branch, _)| branch)
+        .collect();
+    Ok(branches.into_iter().collect())
+}
+
+/// Removes a branch's staged files.
+pub fn discard(folder: &Path, branch: &Branch) -> Result<()> {
+    let own = staged(folder, &branch.0)?
+        .into_iter()
+        .filter(|(found, _)| found == branch);
+    own.into_iter().try_for_each(|(_, path)| {
+        absent_as_none(fs::remove_file(&path), "remove", &path).map(|_| ())
+    })
+}
+
+/// Takes the lock that writers hold.
+fn lock(folder: &Path, timeout: Duration) -> Result<File> {
+    let (file, started) = (
+        File::open(folder).map_err(|cause| Error::io("open", folder, &cause))?,
+        Instant::now(),
+    );
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(cause)) => return Err(Error::io("lock", folder, &cause)),
+            Err(_) if started.elapsed() > timeout => {
+                return Err(Error::new(
+                    SqlState::LOCK_NOT_AVAILABLE,
+                    "another transaction is writing the files",
+                ));
+            }
+            Err(_) => interrupt::sleep(Duration::from_millis(2))?,
+        }
+    }
+}
+
+/// A file's hash, which is computed again only when the file has changed.
+fn current_hash(path: &Path) -> Result<Option<u128>> {
+    /// Times of change are as coarse as a tick of the kernel's clock, or a second on some disks.
+    const SETTLED_SECONDS: i64 = 2;
+    let Some(file) = absent_as_none(path.metadata(), "read", path)? else {
+        return Ok(None);
+    };
+    let stamp = (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
+    if let Some((_, hash)) = HASHES
+        .with_borrow(|hashes| hashes.get(path).copied())
+        .filter(|known| known.0 == stamp)
+    {
+        return Ok(Some(hash));
+    }
+    let hash = read(path)?.as_deref().map(patch::hash);
+    if let Some(hash) = hash.filter(|_| log::now() / 1_000_000 - file.ctime() >= SETTLED_SECONDS) {
+        HASHES.with_borrow_mut(|hashes| hashes.insert(path.into(), (stamp, hash)));
+    }
+    Ok(hash)
+}
+
+/// The entries that a file with this hash lacks: none unless the log knows it as an earlier one.
+pub fn lacking(source: u128, name: &str, hash: Option<u128>) -> Vec<Entry> {
+    let sql = format!(
+        "SELECT serial, txn FROM {HISTORY} h WHERE name = $2 AND serial > (
+             SELECT serial - (after IS DISTINCT FROM $3::uuid)::int FROM {HISTORY} h
+             WHERE name = $2 AND (before IS NOT DISTINCT FROM $3::uuid OR after IS NOT DISTINCT FROM $3::uuid)
+             ORDER BY serial DESC LIMIT 1)
+         ORDER BY serial"
+    );
+    let rows = log::query(
+        &sql,
+        &[
+            log::uuid(source),
+            Value::text(name),
+            log::optional_uuid(hash),
+        ],
+    );
+    rows.iter()
+        .map(|row| Entry {
+            serial: log::number(&row[0]),
+            txn: log::id(&row[1]).unwrap_or_default(),
+            marked: false,
+        })
+        .collect()
+}
+
+/// A file whose hash is not the one that the log last gave it.
+pub struct Altered {
+    pub name: String,
+    pub serial: i64,
+    pub logged: Option<u128>,
+    pub found: Option<u128>,
+}
+
+pub fn altered(folder: &Path, source: u128) -> Result<Vec<Altered>> {
+    // The recursion steps from name to name in the index, however long their histories are.
+    let sql = format!(
+        "WITH RECURSIVE names (name) AS (
+             SELECT min(name) FROM vdb.log_file WHERE source = $1::uuid
+             UNION ALL
+             SELECT (SELECT min(name) FROM vdb.log_file WHERE source = $1::uuid AND name > n.name) FROM names n WHERE n.name IS NOT NULL)
+         SELECT n.name, serial, after FROM names n,
+             LATERAL (SELECT serial, after FROM {HISTORY} h WHERE h.name = n.name ORDER BY serial DESC LIMIT 1) latest"
+    );
+    let mut altered = Vec::new();
+    for row in log::query(&sql, &[log::uuid(source)]) {
+        interrupt::check()?;
+        let (name, logged) = (row[0].as_str().unwrap_or_default(), log::id(&row[2]));
+        let found = current_hash(&folder.join(name))?;
+        if found != logged {
+            altered.push(Altered {
+                name: name.into(),
+                serial: log::number(&row[1]),
+                logged,
+                found,
+            });
+        }
+    }
+    Ok(altered)
+}
+
+/// How to redo an entry.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Redo {
+    /// Its commit was interrupted, so each file must be as before it or as after.
+    Finish,
+    /// It is being replayed, and counts only for the files that lack it.
+    Replay,
+    /// Its staged files replace whatever is there.
+    Force,
+}
+
+/// Brings the files of a transaction to where it left them, or else changes none.
+pub fn redo(
+    folder: &Path,
+    source: u128,
+    txn: u128,
+    branch: &Branch,
+    how: Redo,
+    timeout: Duration,
+) -> Result<()> {
+    let _lock = lock(folder, timeout)?;
+    let sql = format!(
+        "SELECT name, before, after, patch FROM {HISTORY} h WHERE txn = $2::uuid ORDER BY name"
+    );
+    let mut ready = Vec::new();
+    for (number, row) in log::query(&sql, &[log::uuid(source), log::uuid(txn)])
+        .iter()
+        .enumerate()
+    {
+        let name = row[0].as_str().unwrap_or_default().into();
+        let change = FileChange {
+            name,
+            before: log::id(&row[1]),
+            after: log::id(&row[2]),
+            patch: log::bytes(&row[3]).into(),
+        };
+        let (target, staged) = (
+            folder.join(&change.name),
+            staged_path(folder, branch, number),
+        );
+        let content = read(&target)?;
+        let hash = content.as_deref().map(patch::hash);
+        let wanted = || {
+            lacking(source, &change.name, hash)
+                .iter()
+                .any(|entry| entry.txn == txn)
+        };
+        if hash == change.after || how == Redo::Replay && !wanted() {
+            continue;
+        }
+        let successor = match read(&staged)? {
+            _ if hash == change.before => Some(patch::apply(
+                content.as_deref().unwrap_or_default(),
+                &change.patch,
+            )?),
+            // This file was put in place, and edited since.
+            None if how == Redo::Finish => continue,
+            kept if how == Redo::Force => kept.or(change.after.is_none().then(Vec::new)),
+            _ => None,
+        };
+        match successor.filter(|content| {
+            change
+                .after
+                .is_none_or(|after| after == patch::hash(content))
+        }) {
+            Some(content) => ready.push((change, staged, content)),
+            None => return Err(conflict(&change)),
+        }
+    }
+    for (change, staged, content) in ready {
+        write(&staged, &content, &folder.join(&change.name))?;
+        put(folder, &staged, &change)?;
+    }
+    discard(folder, branch)
+}

@@ -1,0 +1,386 @@
+//! A transaction's part at one source: its waiting rows, savepoints and log records.
+//!
+//! A backend that is told to terminate runs the abort callbacks without unwinding, so nothing here
+//! stays borrowed across a call into PostgreSQL.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use vdb_commit::journal::Journal;
+use vdb_commit::record::{self, Operation};
+use vdb_model::interrupt::Interrupt;
+use vdb_model::write::{Outcome, Protocol, Writer};
+use vdb_model::{Error, Result, SqlState, Value};
+
+use super::queue::{Queue, Rows, Target};
+use super::{health, identity, level, log, with_writer};
+use crate::link::Link;
+use crate::pg::backend;
+
+/// What is fixed at a part's first write or lock.
+pub struct Writing {
+    /// The source's id in the log.
+    pub source: u128,
+    pub protocol: Protocol,
+    /// Whether the log keeps the rows.
+    pub logged: bool,
+}
+
+impl Writing {
+    pub fn is_marked(&self) -> bool {
+        self.logged && !matches!(self.protocol, Protocol::Files(_))
+    }
+}
+
+pub struct Part {
+    pub link: Rc<Link>,
+    pub number: u32,
+    /// A serial that the source held before this transaction's first snapshot of it.
+    pub witness: Option<i64>,
+    writing: OnceCell<Writing>,
+    queues: RefCell<Vec<Queue>>,
+    pub journal: RefCell<Journal>,
+    /// The nesting level that each of the source's savepoints undoes. Its id is its place, from 1.
+    /// They are set only when a level first writes.
+    savepoints: RefCell<Vec<u32>>,
+    /// Whether the source has savepoints beyond those, to be released before it gets another.
+    stale_savepoints: Cell<bool>,
+    /// The outermost level that has written.
+    written: Cell<Option<u32>>,
+    /// The level of an insert that the source has yet to answer.
+    in_flight: Cell<Option<u32>>,
+    /// An error that the level it belongs to has not seen: an inner one may have caught it.
+    failure: RefCell<Option<(u32, Error)>>,
+}
+
+impl Part {
+    pub(super) fn new(link: &Rc<Link>, number: u32, witness: Option<i64>) -> Self {
+        Self {
+            link: Rc::clone(link),
+            number,
+            witness,
+            writing: OnceCell::new(),
+            queues: RefCell::default(),
+            journal: RefCell::default(),
+            savepoints: RefCell::default(),
+            stale_savepoints: Cell::new(false),
+            written: Cell::new(None),
+            in_flight: Cell::new(None),
+            failure: RefCell::new(None),
+        }
+    }
+
+    pub fn writing(&self) -> Option<&Writing> {
+        self.writing.get()
+    }
+
+    pub fn has_written(&self) -> bool {
+        self.written.get().is_some()
+    }
+
+    /// Starts the source's transaction, unless that is done.
+    pub(super) fn begin(&self) -> Result<()> {
+        if self.writing.get().is_some() {
+            return self.check();
+        }
+        let source = &self.link.source;
+        let id = identity::for_writing(source)?;
+        health::before_writing(source)?;
+        let protocol = with_writer(&self.link, |writer| Ok(writer.protocol()))?;
+        let writing = Writing {
+            source: id,
+            logged: log::keeps_rows(source)?,
+            protocol,
+        };
+        if !writing.logged && writing.protocol != Protocol::TwoPhase {
+            return Err(source
+                .blame(Error::new(
+                    SqlState::INVALID_OPTION,
+                    "redo_log cannot be off for a source that cannot prepare",
+                ))
+                .with_detail("Only the log could finish its commits after a crash.")
+                .with_hint("Drop the server's option redo_log."));
+        }
+        let branch = super::branch_name(&self.link);
+        with_writer(&self.link, |writer| {
+            writer.begin(&branch, writing.is_marked())
+        })?;
+        self.writing.get_or_init(|| writing);
+        Ok(())
+    }
+
+    fn check(&self) -> Result<()> {
+        self.failure
+            .borrow()
+            .as_ref()
+            .map_or(Ok(()), |(_, error)| Err(error.clone()))
+    }
+
+    /// Runs `work` for `level`, which must fail even if a deeper level catches the error.
+    fn on_behalf_of<T>(&self, level: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.check()?;
+        // A raised error skips what follows `work`, so the failure is noted beforehand.
+        let lost = Error::new(
+            SqlState::IN_FAILED_TRANSACTION,
+            "an earlier write of this transaction was lost",
+        );
+        self.failure
+            .replace(Some((level, self.link.source.blame(lost))));
+        let result = work();
+        self.failure
+            .replace(result.as_ref().err().map(|error| (level, error.clone())));
+        result
+    }
+
+    fn settle(&self) -> Result<()> {
+        match self.in_flight.take() {
+            Some(level) => {
+                self.on_behalf_of(level, || with_writer(&self.link, |writer| writer.settle()))
+            }
+            None => self.check(),
+        }
+    }
+
+    /// Makes sure that what `level` does next at the source can be undone alone.
+    pub(super) fn enter(&self, level: u32) -> Result<()> {
+        let (id, innermost) = {
+            let savepoints = self.savepoints.borrow();
+            (
+                savepoints.len() as u32 + 1,
+                savepoints.last().copied().unwrap_or(1),
+            )
+        };
+        if innermost >= level {
+            return Ok(());
+        }
+        self.flush_where(|queue| queue.level < level)?;
+        let set = |writer: &mut dyn Writer| {
+            if self.stale_savepoints.take() {
+                writer.release(id)?;
+            }
+            writer.savepoint(id)
+        };
+        with_writer(&self.link, set)?;
+        self.savepoints.borrow_mut().push(level);
+        Ok(())
+    }
+
+    /// Adds a row to a target's queue. Full batches are sent, unless they are to be held back.
+    pub fn gather(
+        &self,
+        target: &Rc<Target>,
+        columns: &[usize],
+        old: &[Value<'_>],
+        new: &[Value<'_>],
+        hold_back: bool,
+    ) -> Result<()> {
+        let find = || {
+            self.queues
+                .borrow()
+                .iter()
+                .rposition(|queue| Rc::ptr_eq(&queue.target, target))
+        };
+        let at = match find() {
+            Some(at) => at,
+            None => {
+                self.flush_for_reading()?;
+                self.enter(level())?;
+                let mut queues = self.queues.borrow_mut();
+                queues.push(Queue::new(target, level(), backend::statement_id()));
+                queues.len() - 1
+            }
+        };
+        let mut queues = self.queues.borrow_mut();
+        queues[at].push(columns, old, new)?;
+        if hold_back || !queues[at].has_full() {
+            return Ok(());
+        }
+        let (level, full) = (queues[at].level, queues[at].pop_full()?);
+        drop(queues);
+        full.map_or(Ok(()), |rows| {
+            self.on_behalf_of(level, || self.apply(target, level, &rows).map(|_| ()))
+        })
+    }
+
+    /// Sends a target's rows. The outcome counts them all, and holds the last batch's.
+    pub fn send(&self, target: &Rc<Target>) -> Result<Outcome> {
+        self.flush_where(|queue| Rc::ptr_eq(&queue.target, target))
+    }
+
+    /// Sends everything, and waits for the source's answers.
+    pub fn flush(&self) -> Result<()> {
+        self.flush_where(|_| true).map(|_| ())
+    }
+
+    /// Sends what other statements wrote. A statement does not see its own writes.
+    pub(super) fn flush_for_reading(&self) -> Result<()> {
+        let statement = backend::statement_id();
+        self.flush_where(|queue| queue.statement != statement)
+            .map(|_| ())
+    }
+
+    fn flush_where(&self, due: impl Fn(&Queue) -> bool) -> Result<Outcome> {
+        let mut total = Outcome::default();
+        loop {
+            let next = self.queues.borrow().iter().position(&due);
+            let Some(mut queue) = next.map(|at| self.queues.borrow_mut().remove(at)) else {
+                return self.settle().map(|()| total);
+            };
+            self.on_behalf_of(queue.level, || {
+                while let Some(rows) = queue.pop()? {
+                    let outcome = self.apply(&queue.target, queue.level, &rows)?;
+                    total = Outcome {
+                        count: total.count + outcome.count,
+                        stored: outcome.stored,
+                    };
+                }
+                Ok(())
+            })?;
+        }
+    }
+
+    fn apply(&self, target: &Target, level: u32, rows: &Rows) -> Result<Outcome> {
+        let change = rows.change(target);
+        self.written.set(Some(
+            self.written
+                .get()
+                .map_or(level, |outermost| outermost.min(level)),
+        ));
+        self.in_flight.set(Some(level));
+        let returning = target.returning && target.operation != Operation::Delete;
+        let outcome = with_writer(&self.link, |writer| {
+            writer.apply(&target.table, change, returning)
+        })?;
+        if outcome.count < rows.len() && !self.may_find_fewer(target) {
+            let message = format!(
+                "could not find {} of the rows to {} in \"{}\"",
+                rows.len() - outcome.count,
+                target.operation.name(),
+                target.table.name
+            );
+            return Err(self.link.source.blame(Error::new(SqlState(*b"27000"), message))
+                .with_detail("The same statement has already changed them, or a column that identifies them is declared with a type that alters its values.")
+                .with_hint("Give the table a key, and declare its columns with the source's types."));
+        }
+        self.record(target, level, rows, &outcome);
+        Ok(outcome)
+    }
+
+    fn is_files(&self) -> bool {
+        self.writing()
+            .is_some_and(|writing| matches!(writing.protocol, Protocol::Files(_)))
+    }
+
+    fn may_find_fewer(&self, target: &Target) -> bool {
+        match target.operation {
+            // The source's own triggers and rules may turn rows away.
+            Operation::Insert => true,
+            Operation::Update => false,
+            // An earlier row may have taken later ones with it.
+            Operation::Delete => self.is_files() || !target.layout.key.is_empty(),
+        }
+    }
+
+    fn record(&self, target: &Target, level: u32, rows: &Rows, outcome: &Outcome) {
+        if !self.writing().is_some_and(|writing| writing.logged) {
+            return;
+        }
+        let documents = self.is_files() && target.table.name == "_documents";
+        let blanked =
+            documents.then(|| (rows.without_documents(&target.layout), Outcome::default()));
+        let (rows, outcome) = blanked
+            .as_ref()
+            .map_or((rows, outcome), |(rows, outcome)| (rows, outcome));
+        let mut journal = self.journal.borrow_mut();
+        record::encode(
+            &target.layout,
+            rows.change(target),
+            outcome,
+            journal.buffer(level),
+        );
+        // What a deeper level stores would vanish with it.
+        let chunks = if level == super::level() {
+            journal.overflow(level)
+        } else {
+            Vec::new()
+        };
+        drop(journal);
+        log::insert_chunks(super::id(), self.number, &chunks);
+    }
+
+    /// Hands what `level` did to its parent.
+    pub(super) fn release(&self, level: u32) {
+        let inherit = |at: u32| at.min(level - 1);
+        self.journal.borrow_mut().release(level);
+        self.written.set(self.written.get().map(inherit));
+        self.in_flight.set(self.in_flight.get().map(inherit));
+        self.queues
+            .borrow_mut()
+            .iter_mut()
+            .for_each(|queue| queue.level = inherit(queue.level));
+        if let Some((at, _)) = &mut *self.failure.borrow_mut() {
+            *at = inherit(*at);
+        }
+        let mut savepoints = self.savepoints.borrow_mut();
+        if savepoints.pop_if(|at| *at == level).is_some() {
+            // If the parent had done nothing here, the savepoint marks its start too.
+            match savepoints.last().copied().unwrap_or(1) < level - 1 {
+                true => savepoints.push(level - 1),
+                false => self.stale_savepoints.set(true),
+            }
+        }
+    }
+
+    /// Undoes what `level` did. It raises nothing.
+    pub(super) fn roll_back(&self, level: u32) {
+        self.journal.borrow_mut().roll_back(level);
+        self.written
+            .set(self.written.get().filter(|&at| at < level));
+        self.in_flight
+            .set(self.in_flight.get().filter(|&at| at < level));
+        self.queues.borrow_mut().retain(|queue| queue.level < level);
+        self.failure.borrow_mut().take_if(|(at, _)| *at >= level);
+        if self
+            .savepoints
+            .borrow_mut()
+            .pop_if(|at| *at == level)
+            .is_none()
+        {
+            return;
+        }
+        let id = self.savepoints.borrow().len() as u32 + 1;
+        self.stale_savepoints.set(false);
+        if let Err(error) = self.within(self.patience(), |writer| writer.rollback_to(id)) {
+            let state = if error.state.0.starts_with(b"08") {
+                error.state
+            } else {
+                SqlState::SERIALIZATION_FAILURE
+            };
+            let lost = Error::new(
+                state,
+                "its transaction was lost, and cannot go back to a savepoint",
+            )
+            .with_detail(error.message.clone())
+            .with_hint("Roll back the whole transaction and try again.");
+            self.failure
+                .replace(Some((1, self.link.source.blame(lost))));
+        }
+    }
+
+    /// How long to wait for the source where no cancel can end the wait.
+    pub(super) fn patience(&self) -> Duration {
+        self.link.source.config.connect_timeout + self.link.source.config.lock_timeout
+    }
+
+    /// Runs `work` for at most `limit`, and closes the session if it fails.
+    pub(super) fn within(
+        &self,
+        limit: Duration,
+        work: impl FnOnce(&mut dyn Writer) -> Result<()>,
+    ) -> Result<()> {
+        Interrupt::after(limit)
+            .govern(|| with_writer(&self.link, work))
+            .inspect_err(|_| self.link.disconnect())
+    }
+}

@@ -1,0 +1,145 @@
+//! Rows that wait to be sent to a source.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use vdb_commit::record::{Layout, Operation};
+use vdb_model::write::Change;
+use vdb_model::{Batch, Result, Table, Type, Value};
+
+use crate::link::Spool;
+
+/// Enough to make a round trip's own cost small, and within the default packet size of any source.
+const FULL_BYTES: usize = 768 * 1024;
+
+/// What one statement does to one table.
+pub struct Target {
+    pub table: Arc<Table>,
+    pub layout: Layout,
+    pub operation: Operation,
+    pub skip_conflicts: bool,
+    pub returning: bool,
+}
+
+/// Rows that set the same columns.
+pub struct Rows {
+    pub columns: Vec<usize>,
+    old: Batch,
+    new: Batch,
+}
+
+impl Rows {
+    pub fn len(&self) -> usize {
+        self.old.len().max(self.new.len())
+    }
+
+    /// The rows with NULL for whole documents, whose changes the log holds as patches.
+    pub fn without_documents(&self, layout: &Layout) -> Self {
+        let blank = |batch: &Batch, column: &dyn Fn(usize) -> usize| {
+            let mut blanked = Batch::new(batch.width());
+            let kept = |at| layout.columns[column(at)].1 != Type::Xml;
+            for row in 0..batch.len() {
+                blanked.push_row(
+                    batch
+                        .row(row)
+                        .enumerate()
+                        .map(|(at, value)| if kept(at) { value } else { Value::Null }),
+                );
+            }
+            blanked
+        };
+        Self {
+            columns: self.columns.clone(),
+            old: blank(&self.old, &|at| at),
+            new: blank(&self.new, &|at| self.columns[at]),
+        }
+    }
+
+    pub fn change(&self, target: &Target) -> Change<'_> {
+        let Self { columns, old, new } = self;
+        match target.operation {
+            Operation::Insert => Change::Insert {
+                columns,
+                new,
+                skip_conflicts: target.skip_conflicts,
+            },
+            Operation::Update => Change::Update { columns, old, new },
+            Operation::Delete => Change::Delete { old },
+        }
+    }
+}
+
+/// One target's rows, in order and in bounded memory.
+pub struct Queue {
+    pub target: Rc<Target>,
+    /// The nesting level and the statement that made the rows.
+    pub level: u32,
+    pub statement: usize,
+    /// The columns of each pair of old and new batches in the spool.
+    shapes: VecDeque<Vec<usize>>,
+    spool: Spool,
+    open: Option<Rows>,
+}
+
+impl Queue {
+    pub fn new(target: &Rc<Target>, level: u32, statement: usize) -> Self {
+        Self {
+            target: Rc::clone(target),
+            level,
+            statement,
+            shapes: VecDeque::new(),
+            spool: Spool::default(),
+            open: None,
+        }
+    }
+
+    /// Adds a row, of whose new values only `columns` are sent.
+    pub fn push(&mut self, columns: &[usize], old: &[Value<'_>], new: &[Value<'_>]) -> Result<()> {
+        let closed = |rows: &mut Rows| {
+            rows.columns != columns || rows.old.bytes() + rows.new.bytes() >= FULL_BYTES
+        };
+        if let Some(rows) = self.open.take_if(closed) {
+            self.put(rows)?;
+        }
+        let rows = self.open.get_or_insert_with(|| Rows {
+            columns: columns.to_vec(),
+            old: Batch::new(old.len()),
+            new: Batch::new(columns.len()),
+        });
+        if self.target.operation != Operation::Insert {
+            old.iter().for_each(|value| rows.old.push(value));
+            rows.old.end_row();
+        }
+        if self.target.operation != Operation::Delete {
+            columns.iter().for_each(|&at| rows.new.push(&new[at]));
+            rows.new.end_row();
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, rows: Rows) -> Result<()> {
+        self.shapes.push_back(rows.columns);
+        self.spool.push(rows.old)?;
+        self.spool.push(rows.new)
+    }
+
+    /// Whether there are rows that no later row can join.
+    pub fn has_full(&self) -> bool {
+        !self.shapes.is_empty()
+    }
+
+    /// Takes the first rows that no later row can join.
+    pub fn pop_full(&mut self) -> Result<Option<Rows>> {
+        let Some(columns) = self.shapes.pop_front() else {
+            return Ok(None);
+        };
+        let pair = self.spool.pop()?.zip(self.spool.pop()?);
+        Ok(pair.map(|(old, new)| Rows { columns, old, new }))
+    }
+
+    /// Takes the first rows.
+    pub fn pop(&mut self) -> Result<Option<Rows>> {
+        Ok(self.pop_full()?.or_else(|| self.open.take()))
+    }
+}

@@ -1,0 +1,447 @@
+//! Redoes logged transactions at a source that lacks them.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use vdb_commit::compare::{fingerprint, same};
+use vdb_commit::record::{Layout, Operation, Record};
+use vdb_model::write::{Change, Marker, Protocol};
+use vdb_model::{Batch, Error, Generated, Result, SqlState, Table, Value};
+
+use super::files::{self, Redo};
+use super::log::{self, Stored};
+use super::repair::{self, Finding, Plan, Report};
+use super::subject::{Look, Subject};
+use super::{fault, verify, with_writer};
+use crate::link::{Link, Source};
+use crate::pg::{self, Oid};
+
+/// So many transactions share a commit at the source.
+const GROUP: usize = 500;
+
+/// Tells the client how long work is going, now and then.
+pub struct Progress(Instant);
+
+impl Progress {
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn tick(&mut self, message: impl FnOnce() -> String) {
+        if self.0.elapsed() >= Duration::from_secs(5) {
+            self.0 = Instant::now();
+            pg::notice(message());
+        }
+    }
+}
+
+/// What to do with a row that is not as the log remembers it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Stop,
+    /// Pass over it if it already is as the transaction left it.
+    Tolerate,
+    Overwrite,
+}
+
+/// The source's word on the tables that records name.
+#[derive(Default)]
+pub struct Tables(HashMap<Layout, Rc<Table>>);
+
+impl Tables {
+    pub fn get(&mut self, link: &Link, layout: &Layout) -> Result<Rc<Table>> {
+        if let Some(table) = self.0.get(layout) {
+            return Ok(Rc::clone(table));
+        }
+        let mut table = layout.table();
+        let logged_key = table.primary_key.clone();
+        link.call(|session| {
+            session
+                .writer()
+                .map_or(Ok(()), |writer| writer.settle())
+                .and_then(|()| session.inspect(&mut table))
+        })?;
+        table.primary_key = logged_key.or(table.primary_key);
+        Ok(Rc::clone(
+            self.0.entry(layout.clone()).or_insert(Rc::new(table)),
+        ))
+    }
+}
+
+/// The source's rows that share their `columns` with one of `rows`, by the fingerprint of those.
+pub struct Found {
+    batch: Batch,
+    places: HashMap<u128, Vec<usize>>,
+}
+
+impl Found {
+    pub fn look_up(
+        link: &Link,
+        table: &Table,
+        layout: &Layout,
+        columns: &[usize],
+        rows: &[&[Value<'_>]],
+        lock: bool,
+    ) -> Result<Self> {
+        let (mut values, mut asked) = (Batch::new(columns.len()), HashSet::new());
+        for row in rows
+            .iter()
+            .filter(|row| asked.insert(fingerprint(layout, columns, row)))
+        {
+            values.push_row(columns.iter().map(|&at| row[at].clone()));
+        }
+        let batch = with_writer(link, |writer| {
+            writer
+                .settle()
+                .and_then(|()| writer.lookup(table, columns, &values, lock))
+        })?;
+        let mut places: HashMap<_, Vec<_>> = HashMap::new();
+        for row in 0..batch.len() {
+            places
+                .entry(fingerprint(
+                    layout,
+                    columns,
+                    &batch.row(row).collect::<Vec<_>>(),
+                ))
+                .or_default()
+                .push(row);
+        }
+        Ok(Self { batch, places })
+    }
+
+    /// Takes one of the rows with this fingerprint.
+    pub fn take(&mut self, fingerprint: u128) -> Option<Vec<Value<'_>>> {
+        let row = self.places.get_mut(&fingerprint)?.pop()?;
+        Some(self.batch.row(row).collect())
+    }
+}
+
+/// The columns in which two whole rows differ, but for those that the source computes.
+pub fn differing(table: &Table, layout: &Layout, a: &[Value<'_>], b: &[Value<'_>]) -> Vec<usize> {
+    let differs = |&at: &usize| {
+        table.columns[at].generated != Some(Generated::Always)
+            && !same(&a[at], &b[at], &layout.columns[at].1)
+    };
+    (0..a.len()).filter(differs).collect()
+}
+
+pub struct Replayer<'a> {
+    subject: &'a Subject,
+    mode: Mode,
+    /// A session for each role whose mapping entries name.
+    links: HashMap<String, Rc<Link>>,
+    tables: Tables,
+    /// If set, only these tables are written.
+    only: Option<HashSet<(Option<String>, String)>>,
+    progress: Progress,
+    rows: usize,
+}
+
+/// Replays what the plan asks for, in order; false if a conflict stopped it.
+pub fn run(subject: &Subject, look: &Look, plan: &Plan, report: &mut Report<'_>) -> Result<bool> {
+    let missing: HashSet<_> = look
+        .diagnosis
+        .missing
+        .iter()
+        .map(|entry| entry.serial)
+        .collect();
+    let since = plan.since.filter(|_| subject.marked);
+    let Some(first) = missing.iter().copied().chain(since).min() else {
+        return Ok(true);
+    };
+    let mut replayer = Replayer::new(
+        subject,
+        if since.is_some() {
+            Mode::Tolerate
+        } else {
+            Mode::Stop
+        },
+    );
+    // A restore of some tables leaves the others with all that the log has for them.
+    let restored = since
+        .map(|_| verify::differing_tables(subject, look))
+        .transpose()?;
+    let wanted = |entry: &Stored| {
+        let again = since.is_some_and(|since| entry.serial >= since)
+            && restored.as_ref().is_some_and(|tables| !tables.is_empty());
+        missing.contains(&entry.serial) || again && look.survey.has_ended(entry.serial, entry.txn)
+    };
+    let last = look.survey.horizon.min(plan.until.unwrap_or(i64::MAX));
+    let mut entries = log::entries(subject.identity.id, first, last, false)
+        .filter(wanted)
+        .peekable();
+    while let Some(head) = entries.next() {
+        let (mapping, lacked) = (head.mapping.clone(), missing.contains(&head.serial));
+        let joins = |entry: &Stored| {
+            subject.marked && entry.mapping == mapping && missing.contains(&entry.serial) == lacked
+        };
+        let group: Vec<_> = std::iter::once(head)
+            .chain(std::iter::from_fn(|| entries.next_if(joins)))
+            .take(GROUP)
+            .collect();
+        replayer.only = restored.clone().filter(|_| !lacked);
+        let together = plan.dry_run
+            || group.len() > 1 && replayer.replay(&group, lacked).is_ok_and(|done| done);
+        for entry in &group {
+            let (txn, serial) = (Some(entry.txn), entry.serial);
+            match if together {
+                Ok(true)
+            } else {
+                replayer.replay(std::slice::from_ref(entry), lacked)
+            } {
+                Ok(true) => report(Finding {
+                    txn,
+                    action: "replay",
+                    detail: format!("serial {serial}"),
+                }),
+                Ok(false) => {}
+                Err(error) if repair::is_conflict(&error) => {
+                    let detail = format!(
+                        "serial {serial}: {} vdb_resolve() can skip or force it.",
+                        repair::describe(&error)
+                    );
+                    report(Finding {
+                        txn,
+                        action: "conflict",
+                        detail,
+                    });
+                    return Ok(false);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    Ok(true)
+}
+
+impl<'a> Replayer<'a> {
+    pub fn new(subject: &'a Subject, mode: Mode) -> Self {
+        Self {
+            subject,
+            mode,
+            links: HashMap::new(),
+            tables: Tables::default(),
+            only: None,
+            progress: Progress::new(),
+            rows: 0,
+        }
+    }
+
+    /// The session of the role that wrote an entry, or the subject's if it has no mapping any more.
+    fn link(&mut self, mapping: &str) -> Rc<Link> {
+        let own = &self.subject.link;
+        let open = || {
+            let role = log::query(
+                "SELECT oid FROM pg_roles WHERE rolname = $1",
+                &[Value::text(mapping)],
+            );
+            let mut source = Source::resolve(
+                own.source.server,
+                Oid::from_u32(log::number(&role.first()?[0]) as u32),
+            )
+            .ok()?;
+            source.config.read_only = false;
+            (!source.same_account(&own.source)).then(|| Link::new(source))
+        };
+        Rc::clone(
+            self.links
+                .entry(mapping.into())
+                .or_insert_with(|| open().unwrap_or_else(|| Rc::clone(own))),
+        )
+    }
+
+    /// Redoes entries of one mapping, all or none; false if the source turns out to have one.
+    pub fn replay(&mut self, entries: &[Stored], mark: bool) -> Result<bool> {
+        let (subject, source) = (self.subject, self.subject.identity.id);
+        if let Protocol::Files(folder) = &subject.protocol {
+            let timeout = subject.source().config.lock_timeout;
+            // Should this be interrupted, what it staged is then finished like any commit.
+            let redo = |entry: &Stored| {
+                files::redo(
+                    folder,
+                    source,
+                    entry.txn,
+                    &vdb_commit::names::branch(subject.identity.owner, entry.txn, 0),
+                    Redo::Replay,
+                    timeout,
+                )
+            };
+            self.progress.tick(|| {
+                format!(
+                    "source \"{}\": replaying serial {}",
+                    subject.source().name,
+                    entries[0].serial
+                )
+            });
+            return entries.iter().try_for_each(redo).map(|()| true);
+        }
+        let link = self.link(&entries[0].mapping);
+        let mut present = false;
+        let result = subject.transact(&link, || {
+            if mark {
+                // The marker goes first, so that this waits for a commit that is still on its way.
+                let markers: Vec<_> = entries
+                    .iter()
+                    .map(|entry| Marker {
+                        source,
+                        serial: entry.serial,
+                        txn: entry.txn,
+                    })
+                    .collect();
+                with_writer(&link, |writer| writer.mark(&markers))
+                    .inspect_err(|error| present = error.state == SqlState::UNIQUE_VIOLATION)?;
+                fault::point("replay_mark");
+            }
+            for entry in entries {
+                entry.each_record(false, &mut |record| {
+                    self.rows += record.len();
+                    self.progress.tick(|| {
+                        format!(
+                            "source \"{}\": replayed {} rows, up to serial {}",
+                            link.source.name, self.rows, entry.serial
+                        )
+                    });
+                    self.redo(&link, &record)
+                })?;
+            }
+            fault::point("replay_rows");
+            Ok(())
+        });
+        fault::point("replay_commit");
+        if present {
+            Ok(false)
+        } else {
+            result.map(|()| true)
+        }
+    }
+
+    fn redo(&mut self, link: &Link, record: &Record) -> Result<()> {
+        let layout = &record.layout;
+        if record.is_empty()
+            || self
+                .only
+                .as_ref()
+                .is_some_and(|only| !only.contains(&(layout.schema.clone(), layout.name.clone())))
+        {
+            return Ok(());
+        }
+        let table = self.tables.get(link, layout)?;
+        let (key, width) = (layout.identity(), layout.columns.len());
+        let rows: Vec<_> = (0..record.len())
+            .map(|row| (record.before(row), record.after(row)))
+            .collect();
+        // The source's own constraints tell whether an insert conflicts.
+        let blind = record.operation == Operation::Insert
+            && (self.mode == Mode::Stop || layout.key.is_empty());
+        let sought: Vec<_> = rows
+            .iter()
+            .filter_map(|(before, after)| before.as_deref().or(after.as_deref()))
+            .collect();
+        let mut found = (!blind)
+            .then(|| Found::look_up(link, &table, layout, &key, &sought, true))
+            .transpose()?;
+
+        let writable = |at: &usize| table.columns[*at].generated != Some(Generated::Always);
+        let all: Vec<_> = (0..width).filter(writable).collect();
+        let given: Vec<_> = record.columns.iter().copied().filter(writable).collect();
+        let inserted = if record.operation == Operation::Insert {
+            &given
+        } else {
+            &all
+        };
+        // A column that the source would stamp anew keeps its logged value.
+        let stamped = |at: &usize| {
+            given.contains(at) || table.columns[*at].generated == Some(Generated::OnUpdate)
+        };
+        let updated: Vec<_> = all
+            .iter()
+            .copied()
+            .filter(|at| self.mode == Mode::Overwrite || stamped(at))
+            .collect();
+        let [mut deletes, mut olds] = [(); 2].map(|()| Batch::new(width));
+        let (mut updates, mut inserts) = (Batch::new(updated.len()), Batch::new(inserted.len()));
+        for ((before, after), sought) in rows.iter().zip(&sought) {
+            let current = found
+                .as_mut()
+                .and_then(|found| found.take(fingerprint(layout, &key, sought)));
+            let matches = |expected: &Option<Vec<Value<'_>>>| match (&current, expected) {
+                (Some(current), Some(expected)) => {
+                    differing(&table, layout, current, expected).is_empty()
+                }
+                (current, expected) => current.is_none() && expected.is_none(),
+            };
+            // A cascade of the same transaction may have taken a row that it deletes.
+            if !matches(before) && matches(after) && (self.mode != Mode::Stop || after.is_none()) {
+                continue;
+            }
+            if !matches(before) && self.mode != Mode::Overwrite {
+                return Err(conflict(&table, record, sought, current.as_deref()));
+            }
+            match (current, after) {
+                (Some(current), Some(after)) => {
+                    olds.push_row(current);
+                    updates.push_row(updated.iter().map(|&at| after[at].clone()));
+                }
+                (Some(current), None) => deletes.push_row(current),
+                (None, Some(after)) => {
+                    inserts.push_row(inserted.iter().map(|&at| after[at].clone()))
+                }
+                (None, None) => {}
+            }
+        }
+        let changes = [
+            (deletes.len(), Change::Delete { old: &deletes }),
+            (
+                olds.len() * updated.len(),
+                Change::Update {
+                    columns: &updated,
+                    old: &olds,
+                    new: &updates,
+                },
+            ),
+            (
+                inserts.len(),
+                Change::Insert {
+                    columns: inserted,
+                    new: &inserts,
+                    skip_conflicts: false,
+                },
+            ),
+        ];
+        let mut due = changes.into_iter().filter(|(size, _)| *size > 0);
+        due.try_for_each(|(_, change)| {
+            with_writer(link, |writer| {
+                writer.apply(&table, change, false).map(|_| ())
+            })
+        })
+    }
+}
+
+fn conflict(
+    table: &Table,
+    record: &Record,
+    expected: &[Value<'_>],
+    current: Option<&[Value<'_>]>,
+) -> Error {
+    let layout = &record.layout;
+    let row = format!(
+        "row {} of \"{}\"",
+        log::row_json(layout, layout.identity(), expected),
+        layout.name
+    );
+    let message = match current {
+        None => format!("{row} is missing"),
+        Some(_) if record.operation == Operation::Insert => format!("{row} exists already"),
+        Some(current) => {
+            let shown =
+                |values| log::row_json(layout, differing(table, layout, current, expected), values);
+            format!(
+                "{row} holds {} where the log expects {}",
+                shown(current),
+                shown(expected)
+            )
+        }
+    };
+    Error::new(SqlState::INTEGRITY_VIOLATION, message)
+}

@@ -1,0 +1,40 @@
+//! The settings of the log and of recovery.
+
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
+
+/// In seconds.
+pub static LOG_RETENTION: GucSetting<i32> = GucSetting::<i32>::new(7 * 24 * 3600);
+pub static RECOVERY_WORKER: GucSetting<bool> = GucSetting::<bool>::new(true);
+#[cfg(feature = "fault-points")]
+pub static FAULT_POINT: GucSetting<Option<std::ffi::CString>> =
+    GucSetting::<Option<std::ffi::CString>>::new(None);
+
+pub fn init() {
+    GucRegistry::define_int_guc(
+        c"vdb.log_retention",
+        c"How long the redo log keeps resolved transactions.",
+        c"A source can be brought up to date from a backup no older than this.",
+        &LOG_RETENTION,
+        0,
+        i32::MAX,
+        GucContext::Suset,
+        GucFlags::UNIT_S,
+    );
+    GucRegistry::define_bool_guc(
+        c"vdb.recovery_worker",
+        c"Finishes interrupted commits and makes checkpoints in the background.",
+        c"Without it, a source's next use and vdb_recover() finish them.",
+        &RECOVERY_WORKER,
+        GucContext::Suset,
+        GucFlags::default(),
+    );
+    #[cfg(feature = "fault-points")]
+    GucRegistry::define_string_guc(
+        c"vdb.fault_point",
+        c"Stops commit or recovery at the named step.",
+        c"For tests.",
+        &FAULT_POINT,
+        GucContext::Suset,
+        GucFlags::default(),
+    );
+}

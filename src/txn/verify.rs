@@ -1,0 +1,364 @@
+//! Finds the rows of a source that are not as the log last left them.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use vdb_commit::compare::fingerprint;
+use vdb_commit::patch;
+use vdb_commit::record::{Layout, Record};
+use vdb_model::write::Protocol;
+use vdb_model::{Action, ForeignKey, ImportRequest, Options, Result, SqlState, Table, Value};
+
+use super::replay::{self, Found, Progress, Tables};
+use super::subject::{Look, Subject};
+use super::{files, log};
+
+/// So many rows of a table are looked up at once.
+const LOOKUP_ROWS: usize = 2000;
+
+type Row = Vec<Value<'static>>;
+
+/// A row or a file that differs from the log. The texts are JSON.
+pub struct Difference {
+    pub table: String,
+    pub key: String,
+    /// Of the last entry that wrote it.
+    pub serial: i64,
+    pub logged: Option<String>,
+    pub found: Option<String>,
+}
+
+/// What the log last did to a row.
+struct Expected {
+    serial: i64,
+    row: Row,
+    present: bool,
+}
+
+struct Verifier<'a> {
+    subject: &'a Subject,
+    tables: Tables,
+    /// The rows met so far, newest first, each with the last serial that took its key away.
+    seen: HashMap<u128, i64>,
+    waiting: HashMap<Rc<Layout>, Vec<Expected>>,
+    /// The foreign keys of each table, once a difference has made them matter.
+    foreign_keys: HashMap<Rc<Layout>, Vec<(ForeignKey, Table)>>,
+    parents: HashMap<u128, bool>,
+    allow_cascades: bool,
+    visit: &'a mut dyn FnMut(&Layout, u128, Difference),
+}
+
+/// Tells a row from all others of the source.
+fn row_id(layout: &Layout, columns: &[usize], row: &[Value<'_>]) -> u128 {
+    let schema = layout.schema.as_deref().unwrap_or_default();
+    fingerprint(layout, columns, row)
+        ^ patch::hash(schema.as_bytes()).rotate_left(1)
+        ^ patch::hash(layout.name.as_bytes())
+}
+
+fn owned(row: Vec<Value<'_>>) -> Row {
+    row.into_iter().map(Value::into_owned).collect()
+}
+
+/// Reports the differences. One that a commit beside it explains is left out.
+pub fn run(subject: &Subject, look: &Look, report: &mut dyn FnMut(Difference)) -> Result<()> {
+    let id = subject.identity.id;
+    if let Protocol::Files(folder) = &subject.protocol {
+        let hash = |hash: Option<u128>| hash.map(|hash| format!("{{\"hash\": \"{hash:032x}\"}}"));
+        for file in files::altered(folder, id)?
+            .into_iter()
+            .filter(|file| look.diagnosis.complete && file.serial <= look.survey.horizon)
+        {
+            let key = serde_json::json!({ "name": file.name }).to_string();
+            report(Difference {
+                table: "_documents".into(),
+                key,
+                serial: file.serial,
+                logged: hash(file.logged),
+                found: hash(file.found),
+            });
+        }
+        return Ok(());
+    }
+    // What the source showed was committed by then, so it is in the log when this reads it.
+    let under_way = look
+        .survey
+        .entries
+        .iter()
+        .find(|entry| !look.survey.has_ended(entry.serial, entry.txn));
+    let first = under_way.map_or(i64::MAX, |entry| entry.serial).min(
+        look.survey
+            .checkpoint
+            .max(look.diagnosis.checkpoint.unwrap_or(0))
+            + 1,
+    );
+    let mut held_back = Vec::new();
+    let mut release = |held_back: &mut Vec<(u128, Difference)>| {
+        let mut touched = HashSet::new();
+        for entry in log::entries(id, first, i64::MAX, false).filter(|entry| !judged(look, entry)) {
+            entry.each_record(false, &mut |record| {
+                let images = (0..record.len())
+                    .flat_map(|row| [record.before(row), record.after(row)])
+                    .flatten();
+                touched.extend(
+                    images.map(|row| row_id(&record.layout, &record.layout.identity(), &row)),
+                );
+                Ok(())
+            })?;
+        }
+        held_back
+            .drain(..)
+            .filter(|(row, _)| !touched.contains(row))
+            .for_each(|(_, difference)| report(difference));
+        Ok(())
+    };
+    let mut released = Ok(());
+    compare(subject, look, true, &mut |_, row, difference| {
+        held_back.push((row, difference));
+        if held_back.len() >= 10 * LOOKUP_ROWS && released.is_ok() {
+            released = release(&mut held_back);
+        }
+    })?;
+    released.and_then(|()| {
+        if held_back.is_empty() {
+            Ok(())
+        } else {
+            release(&mut held_back)
+        }
+    })
+}
+
+/// Whether an entry's commit was over, at the source too, when the look was taken.
+fn judged(look: &Look, entry: &log::Stored) -> bool {
+    look.survey.has_ended(entry.serial, entry.txn)
+}
+
+/// The tables with any row that differs, whatever the cause.
+pub fn differing_tables(
+    subject: &Subject,
+    look: &Look,
+) -> Result<HashSet<(Option<String>, String)>> {
+    let mut tables = HashSet::new();
+    compare(subject, look, false, &mut |layout, _, _| {
+        tables.insert((layout.schema.clone(), layout.name.clone()));
+    })?;
+    Ok(tables)
+}
+
+fn compare(
+    subject: &Subject,
+    look: &Look,
+    allow_cascades: bool,
+    visit: &mut dyn FnMut(&Layout, u128, Difference),
+) -> Result<()> {
+    let id = subject.identity.id;
+    let baseline = log::query(
+        "SELECT baseline FROM vdb.log_source WHERE id = $1::uuid",
+        &[log::uuid(id)],
+    );
+    let first = baseline.first().map_or(0, |row| log::number(&row[0])) + 1;
+    let mut verifier = Verifier {
+        subject,
+        tables: Tables::default(),
+        seen: HashMap::new(),
+        waiting: HashMap::new(),
+        foreign_keys: HashMap::new(),
+        parents: HashMap::new(),
+        allow_cascades,
+        visit,
+    };
+    let mut progress = Progress::new();
+    for entry in
+        log::entries(id, first, look.survey.horizon, true).filter(|entry| judged(look, entry))
+    {
+        entry.each_record(true, &mut |record| {
+            progress.tick(|| {
+                format!(
+                    "source \"{}\": verified {} rows, down to serial {}",
+                    subject.source().name,
+                    verifier.seen.len(),
+                    entry.serial
+                )
+            });
+            verifier.note(entry.serial, &record)
+        })?;
+    }
+    std::mem::take(&mut verifier.waiting)
+        .into_iter()
+        .try_for_each(|(layout, rows)| verifier.check(&layout, &rows))
+}
+
+impl Verifier<'_> {
+    fn note(&mut self, serial: i64, record: &Record) -> Result<()> {
+        let (layout, key) = (Rc::new(record.layout.clone()), record.layout.identity());
+        let waiting = self.waiting.entry(Rc::clone(&layout)).or_default();
+        for row in (0..record.len()).rev() {
+            let [after, before] = [record.after(row), record.before(row)]
+                .map(|row| row.map(|row| (row_id(&layout, &key, &row), row)));
+            let vacated =
+                before.filter(|before| after.as_ref().is_none_or(|after| after.0 != before.0));
+            for (present, (id, row)) in [(true, after), (false, vacated)]
+                .into_iter()
+                .filter_map(|(present, image)| Some((present, image?)))
+            {
+                // Without a key, a row that equals a deleted one may well be there.
+                if !self.seen.contains_key(&id) && (present || !layout.key.is_empty()) {
+                    waiting.push(Expected {
+                        serial,
+                        row: owned(row),
+                        present,
+                    });
+                }
+                let last_vacated = self.seen.entry(id).or_default();
+                *last_vacated = (*last_vacated).max(if present { 0 } else { serial });
+            }
+        }
+        if waiting.len() < LOOKUP_ROWS {
+            return Ok(());
+        }
+        let rows = std::mem::take(waiting);
+        self.check(&layout, &rows)
+    }
+
+    fn check(&mut self, layout: &Rc<Layout>, expected: &[Expected]) -> Result<()> {
+        let (link, key) = (&self.subject.link, layout.identity());
+        let table = match self.tables.get(link, layout) {
+            _ if expected.is_empty() => return Ok(()),
+            // It was dropped or altered at the source, and the log no longer describes it.
+            Err(error)
+                if [SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_COLUMN]
+                    .contains(&error.state) =>
+            {
+                return Ok(());
+            }
+            other => other?,
+        };
+        let rows: Vec<_> = expected.iter().map(|expected| &expected.row[..]).collect();
+        let mut found = Found::look_up(link, &table, layout, &key, &rows, false)?;
+        for expected in expected {
+            let current = found.take(fingerprint(layout, &key, &expected.row));
+            let changed = current
+                .as_ref()
+                .map(|current| replay::differing(&table, layout, current, &expected.row));
+            let agrees = if expected.present {
+                changed.as_ref().is_some_and(Vec::is_empty)
+            } else {
+                current.is_none()
+            };
+            if agrees
+                || expected.present
+                    && self.allow_cascades
+                    && self.cascaded(layout, expected, changed.as_deref())?
+            {
+                continue;
+            }
+            let whole = |row: &[Value<'_>]| log::row_json(layout, 0..row.len(), row);
+            let difference = Difference {
+                table: layout.name.clone(),
+                key: log::row_json(layout, key.clone(), &expected.row),
+                serial: expected.serial,
+                logged: expected.present.then(|| whole(&expected.row)),
+                found: current.as_deref().map(whole),
+            };
+            (self.visit)(layout, row_id(layout, &key, &expected.row), difference);
+        }
+        Ok(())
+    }
+
+    /// Whether foreign keys' actions explain that a row is gone, or differs in the `changed` columns.
+    fn cascaded(
+        &mut self,
+        layout: &Rc<Layout>,
+        expected: &Expected,
+        changed: Option<&[usize]>,
+    ) -> Result<bool> {
+        if !self.foreign_keys.contains_key(layout) {
+            let keys = self.acting_keys(layout)?;
+            self.foreign_keys.insert(Rc::clone(layout), keys);
+        }
+        let mut explained = Vec::new();
+        for (key, parent) in &self.foreign_keys[layout] {
+            let place = |name: &String| layout.columns.iter().position(|column| column.0 == *name);
+            let Some(columns) = key.columns.iter().map(place).collect::<Option<Vec<_>>>() else {
+                continue;
+            };
+            let values: Row = columns.iter().map(|&at| expected.row[at].clone()).collect();
+            let (parent_layout, all) = (Layout::of(parent), (0..values.len()).collect::<Vec<_>>());
+            let id = row_id(&parent_layout, &all, &values);
+            let exists = match self.parents.get(&id) {
+                _ if values.iter().any(Value::is_null) => continue,
+                Some(&known) => known,
+                None => Found::look_up(
+                    &self.subject.link,
+                    parent,
+                    &parent_layout,
+                    &all,
+                    &[&values],
+                    false,
+                )?
+                .take(fingerprint(&parent_layout, &all, &values))
+                .is_some(),
+            };
+            self.parents.insert(id, exists);
+            if !exists
+                || self
+                    .seen
+                    .get(&id)
+                    .is_some_and(|&vacated| vacated >= expected.serial)
+            {
+                explained.extend(columns);
+            }
+        }
+        Ok(!explained.is_empty()
+            && changed
+                .unwrap_or_default()
+                .iter()
+                .all(|at| explained.contains(at)))
+    }
+
+    /// A table's foreign keys that change rows, each with its parent cut down to the referenced columns.
+    fn acting_keys(&self, layout: &Layout) -> Result<Vec<(ForeignKey, Table)>> {
+        let link = &self.subject.link;
+        let describe = |schema: Option<&str>, name: &str| {
+            let request = ImportRequest {
+                schema,
+                options: &Options::default(),
+                wanted: &|found| found == name,
+            };
+            link.call(|session| {
+                Ok(session
+                    .catalog(&request)?
+                    .tables
+                    .into_iter()
+                    .find(|table| table.name == name))
+            })
+        };
+        let acts = |action| !matches!(action, Action::NoAction | Action::Restrict);
+        let keys = describe(layout.schema.as_deref(), &layout.name)?
+            .unwrap_or_default()
+            .foreign_keys;
+        let mut acting = Vec::new();
+        for key in keys
+            .into_iter()
+            .filter(|key| acts(key.on_delete) || acts(key.on_update))
+        {
+            let schema = key.parent_schema.clone().or(layout.schema.clone());
+            let Some(whole) = describe(schema.as_deref(), &key.parent_table)? else {
+                continue;
+            };
+            let columns = key
+                .parent_columns
+                .iter()
+                .filter_map(|name| Some(whole.columns[whole.column_index(name)?].clone()));
+            let mut parent = Table {
+                schema,
+                ..Table::new(&whole.name, columns.collect())
+            };
+            if parent.columns.len() == key.columns.len() {
+                link.call(|session| session.inspect(&mut parent))?;
+                acting.push((key, parent));
+            }
+        }
+        Ok(acting)
+    }
+}

@@ -1,0 +1,115 @@
+//! The background worker of a database. It finishes what is decided, makes checkpoints, and exits
+//! when nothing is left to retry.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use vdb_model::{Error, Result, Session, SqlState};
+
+use super::health::{self, Health};
+use super::repair::{self, Plan};
+use super::subject::{self, Subject};
+use super::{checkpoint, identity, log, settings};
+use crate::link::Source;
+use crate::pg::locks::{Lock, Purpose};
+use crate::pg::{self, Oid, OrRaise, catalog, worker};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// The database's own notes are kept as those of no server. Its doubts count the calls for a worker.
+const DATABASE: Oid = Oid::INVALID;
+
+/// Has a worker go over the sources soon. It raises nothing. If there is no room for one, a
+/// source's next use does the work.
+pub fn wake() {
+    if settings::RECOVERY_WORKER.get() {
+        health::doubt(DATABASE);
+        worker::launch();
+    }
+}
+
+/// As [`wake`], unless one was called since the server started.
+pub fn wake_once() {
+    if health::get(DATABASE) == Health::Unknown {
+        wake();
+    }
+}
+
+pub fn run() {
+    let calls = || health::notes(DATABASE).doubts;
+    // A worker that finds the lock taken leaves; so the holder looks for calls after letting go.
+    while let Some(lock) =
+        worker::transaction(|| Lock::new(Purpose::Worker, DATABASE, 0).try_hold())
+    {
+        let (mut answered, mut pause, mut warned) = (calls(), FIRST_PAUSE, HashSet::new());
+        while settings::RECOVERY_WORKER.get() && !round(&mut warned) {
+            worker::sleep(pause);
+            pause = if calls() == answered {
+                (pause * 2).min(LONGEST_PAUSE)
+            } else {
+                FIRST_PAUSE
+            };
+            answered = calls();
+        }
+        drop(lock);
+        if calls() == answered {
+            return;
+        }
+    }
+}
+
+/// Goes over the sources once; false if one is worth another try.
+fn round(warned: &mut HashSet<Oid>) -> bool {
+    let needs_care = |source: &Source| {
+        identity::original(source).is_some() && health::get(source.server) != Health::New
+    };
+    let sources: Vec<_> = worker::transaction(|| {
+        subject::sources(None)
+            .or_raise()
+            .into_iter()
+            .filter(needs_care)
+            .collect()
+    });
+    let mut done = true;
+    let mut visit = |source: &Source, session: Result<Box<dyn Session>>| {
+        worker::transaction(|| {
+            if catalog::server_named(&source.name) != Some(source.server) {
+                return;
+            }
+            if let Err(error) = session.and_then(|session| tend(source, session))
+                && warned.insert(source.server)
+            {
+                pg::warn(&error.at("vdb could not recover"));
+            }
+            done &= match health::get(source.server) {
+                Health::Unknown => !subject::has_entries(&source.name, true),
+                health => health != Health::Unsettled,
+            };
+        });
+        Ok(())
+    };
+    subject::each_connected(&sources, &mut visit).or_raise();
+    worker::transaction(checkpoint::prune_retired);
+    done
+}
+
+fn tend(source: &Source, session: Box<dyn Session>) -> Result<()> {
+    let Some(subject) = Subject::new(source.clone(), Some(session))? else {
+        return Ok(());
+    };
+    // The details may hold row data, which is not for the server's log.
+    let health = repair::run(&subject, &Plan::default(), &mut |finding| {
+        let txn = log::optional_uuid(finding.txn);
+        let message = format!(
+            "vdb recovery: {} {}",
+            finding.action,
+            txn.as_str().unwrap_or_default()
+        );
+        pg::warn(&source.blame(Error::new(SqlState(*b"01000"), message)));
+    })?;
+    match health {
+        Health::Sound => checkpoint::run(&subject).map(|_| ()),
+        stuck if stuck.is_stuck() => Err(stuck.complaint(source)),
+        _ => Ok(()),
+    }
+}
