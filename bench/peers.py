@@ -1,0 +1,99 @@
+"""The same remote tables behind vdb and behind each of its peers."""
+
+import decimal
+import importlib.resources
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import duckdb
+import psycopg
+
+from driver import Bench
+from harness import mysql, postgres
+from harness.mysql import MySQLSession
+from harness.postgres import Session
+from harness.queries import Row
+
+# A peer that needs longer is stopped, and counted as having taken this long.
+PATIENCE_SECONDS = 20
+
+Engine = Callable[[str], list[Row] | None]
+
+
+def duck(source: MySQLSession | None = None, port: int | None = None) -> duckdb.DuckDBPyConnection:
+    """A DuckDB with its TPC-H generator, and with `source` attached as `remote`."""
+    connection = duckdb.connect()
+    for name in ("tpch", "mysql_scanner"):
+        folder = importlib.resources.files(f"duckdb_extension_{name}") / "extensions" / f"v{duckdb.__version__}"
+        connection.execute(f"LOAD '{folder}/{name}.duckdb_extension'")
+    if source:
+        account = f"user={mysql.USER} password={mysql.PASSWORD} database={source.name}"
+        address = f"host=127.0.0.1 port={port or source.server.port}"
+        connection.execute(f"ATTACH '{address} {account}' AS remote (TYPE mysql)")
+    return connection
+
+
+def wrap(db: Session, schema: str, source: MySQLSession | Session, port: int | None = None) -> None:
+    """Imports `source` through mysql_fdw or postgres_fdw, tuned as their manuals advise, and analyzed."""
+    address = f"host '127.0.0.1', port '{port or source.server.port}'"
+    if isinstance(source, MySQLSession):
+        wrapper, options, remote = "mysql_fdw", "fetch_size '10000'", source.name
+        account = f"username '{mysql.USER}', password '{mysql.PASSWORD}'"
+    else:
+        wrapper, options, remote = "postgres_fdw", f"dbname '{source.name}', fetch_size '10000'", "public"
+        options += ", use_remote_estimate 'true', async_capable 'true'"
+        account = f"user 'postgres', password '{postgres.PASSWORD}'"
+    db.run(f"""
+        CREATE EXTENSION IF NOT EXISTS {wrapper};
+        CREATE SERVER {schema} FOREIGN DATA WRAPPER {wrapper} OPTIONS ({address}, {options});
+        CREATE USER MAPPING FOR CURRENT_USER SERVER {schema} OPTIONS ({account});
+        CREATE SCHEMA {schema};
+        IMPORT FOREIGN SCHEMA {remote} FROM SERVER {schema} INTO {schema}""")
+    for table in db.column("SELECT oid::regclass::text FROM pg_class WHERE relnamespace = %s::regnamespace", schema):
+        db.run(f"ANALYZE {table}")
+
+
+def session(db: Session, schema: str) -> Session:
+    """A session that finds the remote tables in `schema`."""
+    own = db.connect()
+    own.run(f"SET search_path = {schema}, public; SET statement_timeout = '{PATIENCE_SECONDS}s'")
+    return own
+
+
+def engine(own: Session) -> Engine:
+    """Runs a query; None if it was stopped."""
+
+    def run(sql: str) -> list[Row] | None:
+        try:
+            return own.rows(sql)
+        except psycopg.errors.QueryCanceled:
+            return None
+
+    return run
+
+
+def duck_engine(connection: duckdb.DuckDBPyConnection) -> Engine:
+    return lambda sql: connection.execute(sql).fetchall()
+
+
+def race(bench: Bench, title: str, engines: Mapping[str, Engine], sql: str) -> dict[str, float]:
+    """Times one query on every engine. An answer that was stopped counts as the first engine's."""
+    first: list[list[Row]] = []
+
+    def answer(rows: list[Row] | None) -> list[Row]:
+        first.extend([] if first or rows is None else [comparable(rows)])
+        return first[0] if rows is None else comparable(rows)
+
+    def contender(run: Engine) -> Callable[[], list[Row] | None]:
+        return lambda: run(sql)
+
+    return bench.compare(title, {name: contender(run) for name, run in engines.items()}, answer=answer)
+
+
+def comparable(rows: Iterable[Row]) -> list[Row]:
+    """DuckDB divides in floating point, so numbers are compared to twelve digits."""
+
+    def plain(value: Any) -> str:
+        return f"{float(value):.12g}" if isinstance(value, decimal.Decimal | float | int) else str(value)
+
+    return sorted(tuple(map(plain, row)) for row in rows)

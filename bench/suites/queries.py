@@ -1,0 +1,76 @@
+"""TPC-H at scale 0.2, with lineitem, orders and partsupp remote and the other five tables local."""
+
+import functools
+import random
+import re
+import statistics
+from collections.abc import Mapping
+from pathlib import Path
+
+import peers
+import tpch
+from driver import Bench
+from harness.postgres import Session
+
+FEW_CUSTOMERS = "SELECT c_name, o_orderkey, o_totalprice FROM customer JOIN orders ON o_custkey = c_custkey WHERE c_acctbal < -890"
+
+
+def run(bench: Bench) -> None:
+    db, mariadb, postgres = bench.pg.database(), bench.mariadb.database(), bench.pg.database(extension=False)
+    duck = peers.duck(mariadb)
+    data = tpch.Data(duck, bench.folder, 0.2 * bench.scale)
+    data.load(db, tpch.LOCAL)
+    for table in tpch.KEYS:
+        duck.execute(f"CREATE VIEW {table} AS FROM {'remote' if table in tpch.REMOTE else 'tpch'}.{table}")
+    for title, source, wrapper in [("MariaDB", mariadb, "mysql_fdw"), ("PostgreSQL", postgres, "postgres_fdw")]:
+        data.load(source, tpch.REMOTE)
+        db.attach(f"vdb_{wrapper}", source.url)
+        peers.wrap(db, wrapper, source)
+        sessions = {"vdb": peers.session(db, f"vdb_{wrapper}"), wrapper: peers.session(db, wrapper)}
+        engines = {name: peers.engine(session) for name, session in sessions.items()}
+        if source is mariadb:
+            engines["DuckDB"] = peers.duck_engine(duck)
+        scan(bench, title, sessions, engines)
+        lookups(bench, title, sessions)
+        peers.race(bench, f"{title}: 1% of customers joined to orders", engines, FEW_CUSTOMERS)
+        queries = duck.execute("SELECT query_nr, query FROM tpch_queries()").fetchall()
+        times = [peers.race(bench, f"{title}: query {number}", engines, sql) for number, sql in queries]
+        means = {name: statistics.geometric_mean(time[name] for time in times) for name in engines}
+        bench.report(f"{title}: vdb's geometric mean", means["vdb"], "s")
+        for name in list(engines)[1:]:
+            bench.report(f"{title}: {name}'s over vdb's", means[name] / means["vdb"], "x")
+        worst = max(time["vdb"] / min(list(time.values())[1:]) for time in times)
+        bench.report(f"{title}: worst query over its best peer", worst, "x")
+
+
+def scan(bench: Bench, title: str, sessions: Mapping[str, Session], engines: Mapping[str, peers.Engine]) -> None:
+    """All 16 columns. The subquery's OFFSET keeps the counting local."""
+    own = sessions["vdb"]
+    columns = own.column("SELECT attname FROM pg_attribute WHERE attrelid = 'lineitem'::regclass AND attnum > 0")
+    counts = ", ".join(f"count({column})" for column in columns)
+    status = Path(f"/proc/{own.value('SELECT pg_backend_pid()')}/status")
+
+    def peak_megabytes() -> float:
+        return int(re.findall(r"VmHWM:\s+(\d+)", status.read_text())[0]) / 1024
+
+    before = peak_megabytes()
+    peers.race(bench, f"{title}: full scan of lineitem", engines, f"SELECT {counts} FROM (SELECT * FROM lineitem OFFSET 0) l")
+    bench.report(f"{title}: memory that the scan added", peak_megabytes() - before, "MB")
+
+
+def lookups(bench: Bench, title: str, sessions: Mapping[str, Session]) -> None:
+    keys = random.Random(1).sample(sessions["vdb"].column("SELECT o_orderkey FROM orders"), 500)
+
+    def look_up(session: Session, prepare: bool) -> list[object]:
+        sql = "SELECT * FROM orders WHERE o_orderkey = %s"
+        if prepare:
+            return [session.connection.execute(sql, [key], prepare=True).fetchall() for key in keys]
+        return [session.rows(sql % key) for key in keys]
+
+    for prepare in (False, True):
+        for session in sessions.values():
+            session.connection.prepare_threshold = 0 if prepare else None
+        contenders = {name: functools.partial(look_up, session, prepare) for name, session in sessions.items()}
+        bench.compare(f"{title}: 500 {'prepared ' * prepare}lookups by key", contenders)
+    for session in sessions.values():
+        session.connection.prepare_threshold = None

@@ -1,0 +1,168 @@
+"""What the planner sends to a source, and that the answer stays PostgreSQL's."""
+
+import re
+from collections import Counter
+
+import pytest
+
+ORDERS = 6000
+CUSTOMERS = 1500
+SCHEMA = """
+    CREATE TABLE orders (id int PRIMARY KEY, customer int, day date, state varchar(8), total decimal(12,2), big bigint);
+    CREATE INDEX orders_customer ON orders (customer);
+    CREATE TABLE lines2 (orders int, n int, price decimal(12,2), PRIMARY KEY (orders, n));
+"""
+
+
+def load(session):
+    def order(i):
+        customer = "NULL" if i % 97 == 0 else i * 7 % (CUSTOMERS - 100)
+        total = "NULL" if i % 50 == 0 else f"{i % 1000}.{i % 100:02}"
+        state = ("open", "Open", "shut", "lost")[i % 4]
+        return f"({i}, {customer}, '2020-{i % 12 + 1:02}-{i % 28 + 1:02}', '{state}', {total}, {i * 10**12})"
+
+    session.run(SCHEMA)
+    session.run("INSERT INTO orders VALUES " + ",".join(map(order, range(ORDERS))))
+    lines = (f"({i}, {n}, {i % 13}.5)" for i in range(ORDERS) for n in range(i % 3))
+    session.run("INSERT INTO lines2 VALUES " + ",".join(lines))
+
+
+@pytest.fixture(scope="module", params=["mariadb", "postgres"])
+def shop(request, pg):
+    """Remote tables in `remote`, the same rows in `copy`, and local customers."""
+    on_mariadb = request.param == "mariadb"
+    source = request.getfixturevalue("mariadb_server").database() if on_mariadb else pg.database(extension=False)
+    load(source)
+    source.run("ANALYZE TABLE orders, lines2" if on_mariadb else "ANALYZE")
+    db = pg.database()
+    db.attach("remote", source.url)
+    db.attach("other", source.url)
+    db.run(f"""
+        CREATE SCHEMA copy;
+        CREATE TABLE copy.orders AS TABLE remote.orders;
+        CREATE TABLE copy.lines2 AS TABLE remote.lines2;
+        CREATE INDEX ON copy.orders (customer);
+        CREATE TABLE customer AS SELECT g AS id, 'c' || g AS name, g % 100 AS zone FROM generate_series(0, {CUSTOMERS}) g;
+        INSERT INTO customer VALUES (NULL, 'nobody', 3), (3, 'twin', 3);
+        CREATE VIEW remote.everywhere AS
+            SELECT 'a' AS source, * FROM remote.orders UNION ALL SELECT 'b', * FROM other.orders
+            UNION ALL SELECT 'c', * FROM copy.orders;
+        CREATE VIEW copy.everywhere AS
+            SELECT 'a' AS source, * FROM copy.orders UNION ALL SELECT 'b', * FROM copy.orders
+            UNION ALL SELECT 'c', * FROM copy.orders;
+        ANALYZE customer, copy.orders, copy.lines2""")
+    yield db
+    db.drop()
+    source.close()
+
+
+def check(db, sql):
+    """Compares the answers as text, so that scales count, and gives the rows and round trips that it took."""
+    answers = []
+    for schema in ("copy", "remote"):
+        db.run(f"SET search_path = {schema}, public")
+        answers.append([tuple(map(str, row)) for row in db.rows(sql)])
+    expected, got = answers
+    assert (got == expected) if "ORDER BY" in sql else (Counter(got) == Counter(expected))
+    plan = db.plan(sql, "ANALYZE, VERBOSE, COSTS OFF, TIMING OFF")
+    print(plan)
+    rows, trips = (sum(map(int, re.findall(rf"{label}: (\d+)", plan))) for label in ("Remote Rows", "Round Trips"))
+    return rows, trips
+
+
+FEW = "(SELECT * FROM customer WHERE zone = 3) c"
+
+
+@pytest.mark.parametrize(
+    ("sql", "most_rows"),
+    [
+        ("SELECT * FROM orders WHERE id = 17", 1),
+        ("SELECT id FROM orders WHERE id = ANY (ARRAY(SELECT id FROM customer WHERE zone = 3))", 20),
+        ("SELECT id FROM orders WHERE day < date '2020-01-01' + interval '1 day'", 100),
+        ("SELECT count(*), sum(total), avg(total), avg(id), avg(big), min(day), max(state) FROM orders", 1),
+        ("SELECT state, count(*) FILTER (WHERE total > 5), count(DISTINCT customer) FROM orders GROUP BY state", 4),
+        ("SELECT customer, sum(total) FROM orders GROUP BY customer HAVING sum(total) > 3500", 100),
+        ("SELECT date_trunc('month', day), avg(total), sum(big), avg(id), count(*) FROM orders GROUP BY 1", 400),
+        ("SELECT 1, count(*) FROM orders WHERE id < 0 GROUP BY 1", 0),
+        ("SELECT sum(total), avg(total), count(total) FROM orders WHERE id < 0", 1),
+        ("SELECT DISTINCT state FROM orders", 4),
+        ("SELECT id FROM orders ORDER BY total DESC, id LIMIT 5 OFFSET 2", 7),
+        ("SELECT customer, sum(total) FROM orders GROUP BY 1 ORDER BY 2 DESC NULLS LAST, 1 LIMIT 3", 3),
+        ("SELECT sum(price) FROM orders o JOIN lines2 l ON l.orders = o.id WHERE o.customer = 7", 1),
+        ("SELECT o.id, l.n FROM orders o LEFT JOIN lines2 l ON l.orders = o.id AND l.n = 1 WHERE o.id < 9", 9),
+        ("SELECT count(*) FROM orders o WHERE EXISTS (SELECT FROM lines2 l WHERE l.orders = o.id AND price > 3)", 1),
+        ("SELECT count(*) FROM orders o WHERE NOT EXISTS (SELECT FROM lines2 l WHERE l.orders = o.id)", 1),
+        (f"SELECT c.name, o.* FROM {FEW} JOIN orders o ON o.customer = c.id", 100),
+        (f"SELECT c.name, o.id FROM {FEW} LEFT JOIN orders o ON o.customer = c.id AND o.total > c.id", 100),
+        (f"SELECT c.name FROM {FEW} LEFT JOIN orders o ON o.customer = c.id WHERE coalesce(o.total, 0) < 90", 100),
+        (f"SELECT c.name FROM {FEW} WHERE EXISTS (SELECT FROM orders o WHERE o.customer = c.id)", 100),
+        (f"SELECT c.name FROM {FEW} WHERE NOT EXISTS (SELECT FROM orders o WHERE o.customer = c.id)", 100),
+        ("SELECT id FROM orders WHERE customer IN (SELECT id FROM customer WHERE zone = 3)", 100),
+        (f"SELECT c.name, l.* FROM {FEW}, orders o, lines2 l WHERE o.customer = c.id AND l.orders = o.id", 200),
+        (f"SELECT c.name, e.source, e.id FROM {FEW} JOIN everywhere e ON e.customer = c.id", 200),
+        ("SELECT zone, sum(total), avg(total), count(*) FROM customer c JOIN orders o ON o.customer = c.id GROUP BY 1", 1500),
+        ("SELECT c.name, count(o.id), max(o.day) FROM customer c LEFT JOIN orders o ON o.customer = c.id GROUP BY 1", 1500),
+        ("SELECT c.name, count(*) FROM customer c LEFT JOIN orders o ON o.customer = c.id GROUP BY 1", ORDERS),
+        ("SELECT source, state, sum(total), avg(big), avg(id), count(*) FROM everywhere GROUP BY 1, 2", 8),
+        ("SELECT source, count(*) FROM everywhere WHERE id < 0 GROUP BY 1", 0),
+        ("SELECT source, id FROM everywhere ORDER BY id DESC, source LIMIT 4", 8),
+        ("SELECT state FROM orders ORDER BY state FETCH FIRST 2 ROWS WITH TIES", ORDERS),
+        ("SELECT z, (SELECT sum(total) FROM customer c JOIN orders o ON o.customer = c.id WHERE zone = z) FROM generate_series(1, 3) z", 300),
+    ],
+)
+def test_little_is_fetched_and_the_answer_is_the_same(shop, sql, most_rows):
+    rows, trips = check(shop, sql)
+    assert rows <= most_rows
+    assert trips <= 12
+
+
+def test_a_correlated_subquery_asks_once_for_each_value(shop):
+    sql = "SELECT name, (SELECT max(total) FROM orders o WHERE o.customer = c.zone % 5) FROM customer c"
+    assert check(shop, sql)[0] == 5
+
+
+def test_a_limit_over_a_key_join_reads_batch_after_batch(shop):
+    sql = """SELECT count(*), sum(total) FROM (
+        SELECT o.total FROM generate_series(1, 30000) g JOIN orders o ON o.id = g % 3000 LIMIT 40000) s"""
+    check(shop, sql)
+
+
+def test_a_met_limit_asks_no_further_member(shop):
+    shop.run("SET search_path = remote, public")
+    assert "never executed" in shop.plan("SELECT * FROM everywhere LIMIT 3", "ANALYZE").split("orders_1")[1]
+
+
+def test_members_on_different_servers_are_read_at_once(shop):
+    check(shop, "SELECT * FROM everywhere")
+    assert shop.plan("SELECT * FROM everywhere").count("Async Foreign Scan") == 2
+
+
+def test_an_open_cursor_survives_other_statements_and_a_rolled_back_savepoint(shop):
+    with shop.connection.transaction():
+        shop.run("DECLARE c CURSOR FOR SELECT id FROM remote.orders")
+        first = shop.column("FETCH 10 FROM c")
+        shop.run("SAVEPOINT s")
+        assert shop.error("SELECT 1 / (id - 5) FROM remote.orders").sqlstate == "22012"
+        shop.run("ROLLBACK TO s")
+        assert sorted(first + shop.column("FETCH ALL FROM c")) == list(range(ORDERS))
+
+
+def test_a_column_declared_with_another_type_is_compared_locally(shop):
+    shop.run("""CREATE FOREIGN TABLE public.rounded (id text, total numeric(12,0))
+                SERVER remote OPTIONS (table_name 'orders')""")
+    expected = shop.column("SELECT id::text FROM copy.orders WHERE round(total) = 100 AND id::text < '2' ORDER BY 1")
+    assert expected
+    assert shop.column("SELECT id FROM rounded WHERE total = 100 AND id < '2' ORDER BY 1") == expected
+
+
+def test_numerics_keep_their_digits_and_scale(db, mariadb):
+    scales = range(19)
+    mariadb.run(f"CREATE TABLE t ({', '.join(f'c{s} decimal({s + 18},{s})' for s in scales)})")
+    digits = ["0", "1", "-1", "10000", "-99990000", "100000001", "999999999999999999", "-123456789012345678"]
+    for d in digits:
+        mariadb.run(f"INSERT INTO t VALUES ({', '.join(f'{d} * {10**-s:.{s}f}' for s in scales)})")
+    db.attach("m", mariadb.url)
+    for s in scales:
+        expected = db.column(f"SELECT (d * 1e-{s})::numeric(40,{s})::text FROM unnest(%s::numeric[]) d", digits)
+        assert db.column(f"SELECT c{s}::text FROM m.t") == expected
+        assert [db.value(f"SELECT count(*) FROM m.t WHERE c{s} = {text}") for text in expected] == [1] * len(digits)
