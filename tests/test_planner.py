@@ -121,6 +121,17 @@ def test_a_correlated_subquery_asks_once_for_each_value(shop):
     assert check(shop, sql)[0] == 5
 
 
+def test_a_correlated_subquery_under_a_remote_scan_asks_for_many_values_at_once(shop):
+    sql = """SELECT id, (SELECT count(*) FROM lines2 l WHERE l.orders = o.customer), (
+        SELECT sum(price) FROM lines2 l WHERE l.orders = o.id AND l.n = o.customer % 2) FROM orders o WHERE id < 400"""
+    assert check(shop, sql)[1] <= 6
+
+
+def test_a_correlated_subquery_without_an_index_reads_the_table_a_few_times_at_most(shop):
+    sql = "SELECT id, ARRAY(SELECT price FROM lines2 l WHERE l.n = c.id AND price > 12) FROM customer c"
+    assert check(shop, sql)[1] <= 8
+
+
 def test_a_limit_over_a_key_join_reads_batch_after_batch(shop):
     sql = """SELECT count(*), sum(total) FROM (
         SELECT o.total FROM generate_series(1, 30000) g JOIN orders o ON o.id = g % 3000 LIMIT 40000) s"""

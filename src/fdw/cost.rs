@@ -2,6 +2,7 @@
 
 use crate::link::Remote;
 
+pub const UNIT: std::time::Duration = std::time::Duration::from_micros(5);
 pub const ROUND_TRIP: f64 = 40.0;
 /// Reading a row in storage order, and testing it.
 pub const SCAN_ROW: f64 = 0.04;

@@ -1,6 +1,7 @@
 //! The foreign data wrapper's logic: what to ask of a source, and how to run it.
 
 pub mod cost;
+pub mod decorrelate;
 pub mod import;
 pub mod modify;
 pub mod plan;

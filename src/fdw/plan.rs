@@ -21,6 +21,11 @@ pub struct ScanPlan {
     /// The keys of a key join whose lists it takes.
     pub keys: Vec<usize>,
     pub brief: bool,
+    /// The parameters that come from an outer row.
+    pub correlated: Vec<usize>,
+    /// The cost of one run, and of reading the rows for all values of those parameters.
+    pub run_cost: f64,
+    pub all_cost: f64,
 }
 
 /// A value made from entries of the select list.

@@ -92,6 +92,18 @@ impl Request {
         cost::ROUND_TRIP + self.work + cost::transfer(self.rows, columns)
     }
 
+    /// Getting the rows if no filter helped, which a table that needs given values does not allow.
+    pub fn unfiltered_cost(&self) -> f64 {
+        let table = |member: &Member| match member.remote.statistics.required.is_empty() {
+            true => {
+                member.rows * (cost::SCAN_ROW + cost::HASH_ROW)
+                    + cost::transfer(member.rows, self.query.select.len() + 1)
+            }
+            false => f64::INFINITY,
+        };
+        cost::ROUND_TRIP + self.members.iter().map(table).sum::<f64>()
+    }
+
     /// The index through which the filters find a table's rows.
     pub fn lookup(&self, member: &Member) -> Option<Lookup> {
         let known: Vec<_> = self

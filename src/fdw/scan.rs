@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use vdb_model::{Batch, Param, Result, Traffic, Value};
 
+use super::decorrelate::Correlation;
 use super::plan::ScanPlan;
 use crate::link::{Hold, Stream};
 
@@ -18,7 +19,22 @@ enum Rows {
     Waiting,
     /// With the batches so far, while they may yet be remembered under these parameters.
     Streaming(Stream, Option<(Vec<u8>, Batches)>),
-    Remembered(std::vec::IntoIter<Rc<Batch>>),
+    Known(std::vec::IntoIter<Rc<Batch>>),
+}
+
+/// What a scan has taken from its source.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub rows: u64,
+    pub traffic: Traffic,
+}
+
+impl Totals {
+    pub fn close(&mut self, stream: Stream) {
+        let traffic = stream.close();
+        self.traffic.bytes += traffic.bytes;
+        self.traffic.round_trips += traffic.round_trips;
+    }
 }
 
 /// Runs a plan's query, once for each set of parameters.
@@ -29,24 +45,30 @@ pub struct Scan {
     pub plan: ScanPlan,
     /// Whether it may run more than once.
     repeats: bool,
+    pub correlation: Option<Correlation>,
     remembered: HashMap<Vec<u8>, Batches>,
     remembered_bytes: usize,
-    received: u64,
-    traffic: Traffic,
+    /// Of the runs that have stopped.
+    pub totals: Totals,
 }
 
 impl Scan {
-    pub fn new(hold: Hold, plan: ScanPlan, repeats: bool) -> Self {
-        Self {
+    pub fn new(hold: Hold, plan: ScanPlan, repeats: bool) -> Result<Self> {
+        let correlated = !plan.correlated.is_empty() && plan.keys.is_empty();
+        Ok(Self {
             rows: Rows::Waiting,
+            correlation: if correlated {
+                Correlation::new(&plan, &*hold.link.pushdown()?)
+            } else {
+                None
+            },
             hold,
             plan,
             repeats,
             remembered: HashMap::new(),
             remembered_bytes: 0,
-            received: 0,
-            traffic: Traffic::default(),
-        }
+            totals: Totals::default(),
+        })
     }
 
     pub fn is_started(&self) -> bool {
@@ -58,14 +80,26 @@ impl Scan {
         // A statement reads one snapshot, so equal parameters give equal rows.
         let name =
             (self.repeats && !keyed && self.plan.query.lock.is_none()).then(|| name_of(&params));
-        if let Some(batches) = name.as_ref().and_then(|name| self.remembered.get(name)) {
-            self.rows = Rows::Remembered(batches.clone().into_iter());
+        let mut known = name
+            .as_ref()
+            .and_then(|name| self.remembered.get(name))
+            .cloned();
+        if let (None, Some(correlation)) = (&known, &mut self.correlation) {
+            known = correlation
+                .answer(&self.hold, &params, &mut self.totals)?
+                .map(|rows| vec![Rc::new(rows)]);
+        }
+        if let Some(batches) = known {
+            self.rows = Rows::Known(batches.into_iter());
             return Ok(());
         }
-        let once = !self.repeats && !keyed;
+        let (started, once) = (std::time::Instant::now(), !self.repeats && !keyed);
         let stream = self
             .hold
             .scan(&self.plan.query, params, self.plan.brief, once)?;
+        self.correlation
+            .iter_mut()
+            .for_each(|correlation| correlation.count_run(started.elapsed()));
         self.rows = Rows::Streaming(stream, name.map(|name| (name, Vec::new())));
         Ok(())
     }
@@ -73,27 +107,23 @@ impl Scan {
     pub fn next_batch(&mut self) -> Result<Option<Rc<Batch>>> {
         let (stream, kept) = match &mut self.rows {
             Rows::Waiting => return Ok(None),
-            Rows::Remembered(batches) => return Ok(batches.next()),
+            Rows::Known(batches) => return Ok(batches.next()),
             Rows::Streaming(stream, kept) => (stream, kept),
         };
         let batch = stream.next_batch()?.map(Rc::new);
-        self.received += batch.as_ref().map_or(0, |batch| batch.len() as u64);
+        self.totals.rows += batch.as_ref().map_or(0, |batch| batch.len() as u64);
         if let Some((name, mut batches)) = kept.take() {
             self.remembered_bytes +=
                 name.len() + 128 + batch.as_ref().map_or(0, |batch| batch.bytes());
+            batches.extend(batch.clone());
             if self.remembered_bytes > REMEMBERED_BYTES {
                 self.remembered.clear();
                 self.remembered_bytes = 0;
-            } else if let Some(batch) = &batch {
-                batches.push(Rc::clone(batch));
-                // A brief scan's one batch is all of it, though an EXISTS never asks for more.
-                if stream.is_exhausted() {
-                    self.remembered.insert(name, batches);
-                } else {
-                    *kept = Some((name, batches));
-                }
-            } else {
+            } else if stream.is_exhausted() {
+                // That is known before the end is read, which an EXISTS never does.
                 self.remembered.insert(name, batches);
+            } else {
+                *kept = Some((name, batches));
             }
         }
         Ok(batch)
@@ -102,20 +132,14 @@ impl Scan {
     /// Stops the query, so that it can start again.
     pub fn stop(&mut self) {
         if let Rows::Streaming(stream, _) = std::mem::replace(&mut self.rows, Rows::Waiting) {
-            let traffic = stream.close();
-            self.traffic.bytes += traffic.bytes;
-            self.traffic.round_trips += traffic.round_trips;
+            self.totals.close(stream);
         }
-    }
-
-    /// The rows received and the traffic, of the runs that have stopped.
-    pub fn totals(&self) -> (u64, Traffic) {
-        (self.received, self.traffic)
     }
 }
 
-fn name_of(params: &[Param]) -> Vec<u8> {
-    let values = params.iter().map(|param| match param {
+/// Bytes that are equal only for identical parameters.
+pub fn name_of<'a>(params: impl IntoIterator<Item = &'a Param>) -> Vec<u8> {
+    let values = params.into_iter().map(|param| match param {
         Param::Value(value) => std::slice::from_ref(value),
         Param::List(list) => list,
     });
@@ -125,8 +149,13 @@ fn name_of(params: &[Param]) -> Vec<u8> {
 /// Makes values a list for a source: sorted, distinct and without NULL.
 pub fn key_list(mut values: Vec<Value<'static>>) -> Vec<Value<'static>> {
     values.retain(|value| !value.is_null());
-    let by_form = |a: &Value, b: &Value| a.as_str().is_some().cmp(&b.as_str().is_some());
-    values.sort_unstable_by(|a, b| a.compare(b).unwrap_or_else(|| by_form(a, b)));
+    values.sort_unstable_by(key_order);
     values.dedup();
     values
+}
+
+/// The order of a key list, in which numbers that are given as text come last.
+pub fn key_order(a: &Value<'_>, b: &Value<'_>) -> std::cmp::Ordering {
+    a.compare(b)
+        .unwrap_or_else(|| a.as_str().is_some().cmp(&b.as_str().is_some()))
 }

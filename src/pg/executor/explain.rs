@@ -32,7 +32,7 @@ pub unsafe extern "C-unwind" fn scan(node: *mut ForeignScanState, explain: *mut 
         }
         if let Some(state) = state(node.cast()).filter(|_| (*explain).analyze) {
             state.scan.stop();
-            let (rows, traffic) = state.scan.totals();
+            let crate::fdw::scan::Totals { rows, traffic } = state.scan.totals;
             for (label, count) in [
                 (c"Remote Rows", rows),
                 (c"Remote Bytes", traffic.bytes),

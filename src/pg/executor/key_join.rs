@@ -17,6 +17,7 @@ use crate::fdw::request::Join;
 use crate::fdw::scan::key_list;
 use crate::pg::datum::{Reader, Scratch, in_context};
 use crate::pg::planner::translate::{type_of, unpadded};
+use crate::pg::types::PgType;
 use crate::pg::{backend, list, node, text};
 
 unsafe extern "C-unwind" {
@@ -69,6 +70,7 @@ enum Step {
 
 struct State {
     plan: KeyJoinPlan,
+    node: *mut PlanState,
     outer: *mut PlanState,
     inner: *mut PlanState,
     /// Whether each outer column is passed by value, and its length.
@@ -150,6 +152,7 @@ unsafe extern "C-unwind" fn begin(
         };
         let outer_row = PgTupleDesc::from_pg_unchecked(pg_sys::ExecGetResultType(inputs[0]));
         let state = State {
+            node: node.cast(),
             outer: inputs[0],
             inner: inputs[1],
             layout: outer_row
@@ -337,6 +340,20 @@ impl State {
         }
     }
 
+    /// The batch's values at a position of the joined row, if that is the outer side's.
+    unsafe fn column(&self, position: usize) -> Option<Vec<Value<'static>>> {
+        unsafe {
+            let reader =
+                Reader::new(*PgType::of_row(pg_sys::ExecGetResultType(self.outer)).get(position)?);
+            let cells = (position..self.values.len()).step_by(self.layout.len());
+            Some(self.memory.run(|| {
+                cells
+                    .map(|at| reader.read(self.values[at], self.nulls[at]).into_owned())
+                    .collect()
+            }))
+        }
+    }
+
     /// Puts an outer row of the batch into the joined row.
     unsafe fn place(&self, entry: usize, slot: *mut TupleTableSlot) {
         let ((values, nulls), width) = (unsafe { columns(slot) }, self.layout.len());
@@ -400,6 +417,7 @@ impl State {
                 }
             }
             self.batch_rows = (self.batch_rows * 4).min(BATCH_ROWS);
+            super::subplans::announce(self.node, |position| self.column(position));
             self.step = if keyed {
                 Step::Fetch
             } else {

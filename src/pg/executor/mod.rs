@@ -5,6 +5,7 @@ mod explain;
 pub mod key_join;
 mod row;
 mod scan;
+mod subplans;
 
 use pgrx::pg_sys;
 

@@ -11,7 +11,7 @@ use pgrx::pg_sys::{self, AsyncRequest, ForeignScanState, NodeTag, Oid, TupleTabl
 use vdb_model::{Batch, Error, Param, Result, Value};
 
 use super::row::RowBuilder;
-use crate::fdw::plan::ScanPlan;
+use crate::fdw::plan::{Output, ScanPlan};
 use crate::fdw::scan::{Scan, key_list};
 use crate::link::{self, Link};
 use crate::pg::datum::Reader;
@@ -23,7 +23,7 @@ use crate::pg::{OrRaise, backend, call, list, node};
 pub struct State {
     pub scan: Scan,
     builder: RowBuilder,
-    params: Vec<(*mut pg_sys::ExprState, PgType)>,
+    pub params: Vec<(*mut pg_sys::ExprState, PgType)>,
     /// The lists of the key join above, by key.
     pub keys: Rc<Vec<Vec<Value<'static>>>>,
     batch: Rc<Batch>,
@@ -85,7 +85,7 @@ pub unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, flags: c_int)
             flags & pg_sys::EXEC_FLAG_REWIND as c_int != 0 || !planned.scan.plan.extParam.is_null();
         (*node).fdw_state = node::keep(Some(State {
             builder: RowBuilder::new(&plan.query, &plan.outputs, &types),
-            scan: Scan::new(link_of(&plan).or_raise().hold(), plan, repeats),
+            scan: Scan::new(link_of(&plan).or_raise().hold(), plan, repeats).or_raise(),
             params,
             keys: Rc::default(),
             batch: Rc::default(),
@@ -128,14 +128,33 @@ impl State {
         self.scan.start(params)
     }
 
+    /// The batch's values at a position of the scan's row.
+    fn column(&self, position: usize) -> Option<Vec<Value<'static>>> {
+        let &(_, Output::Plain(from)) = self
+            .scan
+            .plan
+            .outputs
+            .iter()
+            .find(|output| output.0 == position)?
+        else {
+            return None;
+        };
+        Some(
+            (0..self.batch.len())
+                .map(|row| self.batch.get(row, from).into_owned())
+                .collect(),
+        )
+    }
+
     #[cold]
-    unsafe fn advance(&mut self, context: *mut pg_sys::ExprContext) -> Result<bool> {
+    unsafe fn advance(&mut self, node: *mut pg_sys::PlanState) -> Result<bool> {
         if !self.scan.is_started() {
-            unsafe { self.start(context) }?;
+            unsafe { self.start((*node).ps_ExprContext) }?;
         }
         while let Some(batch) = self.scan.next_batch()? {
             if !batch.is_empty() {
                 (self.batch, self.next_row) = (batch, 0);
+                unsafe { super::subplans::announce(node, |position| self.column(position)) };
                 return Ok(true);
             }
         }
@@ -152,9 +171,7 @@ pub unsafe extern "C-unwind" fn iterate(node: *mut ForeignScanState) -> *mut Tup
             own(node).as_mut().expect("the scan has begun"),
         );
         let (values, nulls) = super::emptied(slot);
-        if state.next_row == state.batch.len()
-            && !state.advance((*node).ss.ps.ps_ExprContext).or_raise()
-        {
+        if state.next_row == state.batch.len() && !state.advance(node.cast()).or_raise() {
             return slot;
         }
         state

@@ -197,6 +197,10 @@ pub unsafe extern "C-unwind" fn plan(
     unsafe { make_plan(root, rel, &*path, targets, conditions) }.or_raise()
 }
 
+unsafe fn comes_from_outer_row(expr: *mut Node) -> bool {
+    unsafe { !pg_sys::pull_paramids(expr.cast()).is_null() }
+}
+
 unsafe fn make_plan(
     root: *mut PlannerInfo,
     rel: *mut RelOptInfo,
@@ -264,6 +268,11 @@ unsafe fn make_plan(
             brief: scan.keys.is_empty() && !scan.concurrent && request.is_brief(),
             lists: request.params.iter().map(|param| param.is_list).collect(),
             keys: scan.keys.iter().map(|&(_, key)| key).collect(),
+            correlated: (0..request.params.len())
+                .filter(|&at| comes_from_outer_row(request.params[at].node))
+                .collect(),
+            run_cost: request.cost(outputs.len()),
+            all_cost: request.unfiltered_cost(),
             query: Arc::new(request.query),
             outputs,
         };

@@ -1,0 +1,69 @@
+//! Tells the scans of correlated subqueries which outer values are coming.
+
+use pgrx::pg_sys::{self, Node, NodeTag, PlanState};
+use vdb_model::Value;
+
+use super::scan;
+use crate::pg::{list, node};
+
+/// The scans of vdb's within a plan.
+unsafe fn scans<'a>(plan: *mut PlanState, found: &mut Vec<&'a mut scan::State>) {
+    unsafe {
+        if plan.is_null() {
+            return;
+        }
+        found.extend(scan::state(plan));
+        let mut inputs = vec![(*plan).lefttree, (*plan).righttree];
+        if let Some(custom) =
+            node::cast::<pg_sys::CustomScanState>(plan, NodeTag::T_CustomScanState)
+        {
+            inputs.extend(list::items(custom.custom_ps));
+        }
+        inputs.into_iter().for_each(|input| scans(input, found));
+    }
+}
+
+unsafe fn unlabelled(expr: *mut Node) -> *mut Node {
+    unsafe {
+        node::cast::<pg_sys::RelabelType>(expr, NodeTag::T_RelabelType)
+            .map_or(expr, |label| label.arg.cast())
+    }
+}
+
+/// `column` gives the coming values at a position of the row that `plan` scans, if it knows them.
+///
+/// # Safety
+/// `plan` is a running scan or key join.
+pub unsafe fn announce(
+    plan: *mut PlanState,
+    column: impl Fn(usize) -> Option<Vec<Value<'static>>>,
+) {
+    unsafe {
+        for subplan in list::items::<pg_sys::SubPlanState>((*plan).subPlan) {
+            let planned = &*(*subplan).subplan;
+            let mut found = Vec::new();
+            scans((*subplan).planstate, &mut found);
+            for state in found {
+                let Some(correlation) = &mut state.scan.correlation else {
+                    continue;
+                };
+                let values = || {
+                    let expr = (*state.params[correlation.first_key()].0).expr;
+                    let param =
+                        node::cast::<pg_sys::Param>(unlabelled(expr.cast()), NodeTag::T_Param)?;
+                    let at = list::cells(planned.parParam)
+                        .iter()
+                        .position(|id| id.int_value == param.paramid)?;
+                    let var = node::cast::<pg_sys::Var>(
+                        list::items::<Node>(planned.args)[at],
+                        NodeTag::T_Var,
+                    )?;
+                    column(usize::try_from(var.varattno - 1).ok()?)
+                };
+                if let Some(values) = values() {
+                    correlation.expect(values);
+                }
+            }
+        }
+    }
+}
