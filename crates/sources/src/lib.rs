@@ -11,6 +11,7 @@ pub use stored_as::STORED_AS;
 pub static DRIVERS: &[&dyn Driver] = &[
     // Databases.
     &vdb_source_mysql::MySql,
+    &vdb_source_postgres::Postgres,
     &vdb_source_sqlite::Sqlite,
 
     // XML.

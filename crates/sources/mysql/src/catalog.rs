@@ -6,37 +6,16 @@ use vdb_model::{
     Catalog, Column, Error, Generated, ImportRequest, Native, Result, SqlState, Table, Type, Value,
 };
 use vdb_source_sql::Connection;
-use vdb_source_sql::catalog::{self, Described, HAS_TRIGGERS, UNWRITABLE, Uniqueness};
+use vdb_source_sql::catalog::{
+    self, Described, HAS_TRIGGERS, Row, TextRows, UNWRITABLE, Uniqueness,
+};
 use vdb_source_sql::ddl::Definitions;
 use vdb_source_sql::net::garbled;
 
 use crate::NON_TRANSACTIONAL;
 use crate::codec::Definition;
-use crate::connection::{MySqlConnection, TextRows};
+use crate::connection::MySqlConnection;
 use crate::types::Declared;
-
-/// A row of the information schema.
-struct Row<'a>(&'a [Option<String>]);
-
-impl<'a> Row<'a> {
-    fn get(&self, at: usize) -> Option<&'a str> {
-        self.0.get(at)?.as_deref()
-    }
-
-    fn text(&self, at: usize) -> &'a str {
-        self.get(at).unwrap_or_default()
-    }
-
-    fn owned(&self, at: usize) -> Option<String> {
-        self.get(at)
-            .filter(|text| !text.is_empty())
-            .map(String::from)
-    }
-
-    fn number(&self, at: usize) -> Option<f64> {
-        self.get(at)?.parse().ok()
-    }
-}
 
 fn schema_of(connection: &MySqlConnection, schema: Option<&str>) -> Result<String> {
     schema

@@ -8,7 +8,7 @@ use vdb_model::{
     Batch, Branch, Catalog, Error, Flow, ImportRequest, Isolation, Result, Sink, SqlState, Table,
     Traffic, Type, Value,
 };
-use vdb_source_sql::catalog::Described;
+use vdb_source_sql::catalog::{Described, TextRows};
 use vdb_source_sql::net::{self, Cancel, Endpoint, Statements, garbled};
 use vdb_source_sql::{Connection, Dialect, Effect, Health, Sql, Step, Want};
 
@@ -27,9 +27,6 @@ const LAST_PREPARED: u32 = u32::MAX;
 const BULK_BYTES: usize = 512 * 1024;
 /// Says that a request in bulk starts with its parameters' types.
 const BULK_WITH_TYPES: u16 = 128;
-
-/// A result in the text protocol.
-pub type TextRows = Vec<Vec<Option<String>>>;
 
 /// What a command's answer means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

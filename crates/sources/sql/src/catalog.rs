@@ -12,6 +12,32 @@ pub const UNWRITABLE: &str = "unwritable";
 /// The fact that holds the source's estimate of the number of rows.
 pub(crate) const ROWS: &str = "rows";
 
+/// A result whose values are all text.
+pub type TextRows = Vec<Vec<Option<String>>>;
+
+/// A row of a source's catalog.
+pub struct Row<'a>(pub &'a [Option<String>]);
+
+impl<'a> Row<'a> {
+    pub fn get(&self, at: usize) -> Option<&'a str> {
+        self.0.get(at)?.as_deref()
+    }
+
+    pub fn text(&self, at: usize) -> &'a str {
+        self.get(at).unwrap_or_default()
+    }
+
+    pub fn owned(&self, at: usize) -> Option<String> {
+        self.get(at)
+            .filter(|text| !text.is_empty())
+            .map(String::from)
+    }
+
+    pub fn number(&self, at: usize) -> Option<f64> {
+        self.get(at)?.parse().ok()
+    }
+}
+
 /// A table with what the planner can learn about it.
 #[derive(Clone, Debug, Default)]
 pub struct Described {

@@ -140,7 +140,7 @@ pub trait Dialect: Send + Sync {
         "?".into()
     }
 
-    /// Whether this value is sent apart from the text when a column is compared with it, so that
+    /// Whether this value is sent apart from the text when a column must equal it, so that
     /// one prepared statement serves all lookups.
     fn binds(&self, _term: &Term, _value: &Value<'_>) -> bool {
         false
@@ -289,7 +289,7 @@ pub trait Dialect: Send + Sync {
         " FOR UPDATE"
     }
 
-    /// Follows the table's alias to read about this share of its rows.
+    /// Follows the table's alias, in a query without a filter, to read about this share of its rows.
     fn sample(&self, _table: &Table, _share: f64) -> Option<String> {
         None
     }

@@ -336,7 +336,7 @@ impl Renderer<'_> {
                 return self.or_anything(key.map(|_| settled(&term, op.holds(side.reverse()))));
             }
         };
-        let operand = if self.binding && self.dialect.binds(&term, &value) {
+        let operand = if self.binding && op == Comparison::Eq && self.dialect.binds(&term, &value) {
             self.bound.push((value.clone().into_owned(), ty.clone()));
             format!("{BOUND}{}{BOUND}", self.bound.len() - 1)
         } else {

@@ -93,10 +93,15 @@ impl<'a> Renderer<'a> {
         let outputs = query.select.iter().map(|expr| self.output(expr));
         let mut outputs: Vec<String> = outputs.collect::<Option<_>>()?;
         let aggregate = &mut |expr: &Expr| matches!(expr, Expr::Aggregate { .. });
-        if query.group_by.as_ref().is_some_and(Vec::is_empty)
-            && !query.select.iter().any(|expr| expr.any(aggregate))
-        {
-            outputs.push(self.dialect.count("*"));
+        // Without an aggregate, the source would not form the one group.
+        let ungrouped = query.group_by.as_ref().is_some_and(Vec::is_empty)
+            && !query.select.iter().any(|expr| expr.any(aggregate));
+        if ungrouped {
+            let count = self.dialect.count("*");
+            match outputs.first_mut() {
+                Some(first) => *first = format!("CASE WHEN {count} >= 0 THEN {first} END"),
+                None => outputs.push(count),
+            }
         } else if outputs.is_empty() {
             outputs.push("1".into());
         }

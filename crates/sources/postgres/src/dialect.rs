@@ -1,0 +1,394 @@
+//! PostgreSQL's own SQL. Only collations, encodings and the source's own types differ.
+
+use std::sync::Arc;
+
+use vdb_model::query::{Comparison, Function, Lock, Operator};
+use vdb_model::write::MARKER_TABLE;
+use vdb_model::{Capabilities, Column, Result, Table, Type, Value};
+use vdb_source_sql::fit::{self, Fit};
+use vdb_source_sql::{Dialect, Digits, LikePart, Purpose, Term, quoted, sign};
+
+use crate::DEFAULT_SCHEMA;
+
+/// The name of the database's own collation.
+pub const DEFAULT_COLLATION: &str = "default";
+/// Stands for the collation of a query's column, which the protocol does not tell.
+pub const UNKNOWN_COLLATION: &str = "";
+/// The fact that a relation takes TABLESAMPLE.
+pub const SAMPLED: &str = "sampled";
+/// A sample reads this many rows for each that it keeps, so that it spans more pages.
+const OVERSAMPLING: f64 = 20.0;
+
+/// The dialect of one database.
+#[derive(Default)]
+pub struct PgDialect {
+    /// In another encoding text is ordered differently, and a literal may be untranslatable.
+    pub utf8: bool,
+    /// Whether the default collation orders by code point.
+    pub code_point_order: bool,
+}
+
+/// A string literal, under any setting of `standard_conforming_strings`.
+pub fn string(text: &str) -> String {
+    match text.contains('\\') {
+        true => format!("E{}", quoted(&text.replace('\\', "\\\\"), '\'')),
+        false => quoted(text, '\''),
+    }
+}
+
+/// The type's name without a modifier, which would round or cut a value.
+fn type_name(ty: &Type) -> String {
+    match ty.base() {
+        Type::Numeric(_) => "numeric".into(),
+        Type::Varchar(_) => "text".into(),
+        Type::Char(_) => "bpchar".into(),
+        other => other.to_string(),
+    }
+}
+
+fn is_comparable(ty: &Type) -> bool {
+    let ty = ty.base();
+    let others = [
+        Type::Bool,
+        Type::Bytes,
+        Type::Date,
+        Type::Time,
+        Type::Timestamp,
+        Type::TimestampTz,
+        Type::Interval,
+        Type::Uuid,
+        Type::Jsonb,
+    ];
+    ty.is_exact_number() || ty.is_float() || ty.is_text() || others.contains(ty)
+}
+
+impl Dialect for PgDialect {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            joins: true,
+            aggregates: true,
+            order: true,
+            limit: true,
+            hash_joins: true,
+        }
+    }
+
+    fn table(&self, table: &Table) -> String {
+        format!(
+            "{}.{}",
+            self.quote(table.schema.as_deref().unwrap_or(DEFAULT_SCHEMA)),
+            self.quote(&table.name)
+        )
+    }
+
+    fn column(&self, sql: String, column: &Arc<Column>) -> Term {
+        let mut term = Term::column(sql, column);
+        term.ty = column.ty.base().clone();
+        term.opaque = !is_comparable(&term.ty) || (term.ty.is_text() && term.collation().is_none());
+        // Another collation may find different strings equal, or clash with that of an operand.
+        if term.ty.is_text()
+            && term
+                .collation()
+                .is_some_and(|name| name != DEFAULT_COLLATION)
+        {
+            term.sql = format!("({} COLLATE \"C\")", term.sql);
+        }
+        term
+    }
+
+    fn output(&self, term: &Term) -> String {
+        term.sql.clone()
+    }
+
+    fn write_literal(&self, value: &Value<'_>, ty: &Type, out: &mut String) {
+        match (value, ty.base()) {
+            (Value::Int(0..=0x7fff_ffff), Type::Int4) | (Value::Bool(_), _) => {
+                value.write_text(ty, out)
+            }
+            _ => {
+                let ty = if matches!(value, Value::Bytes(_)) {
+                    &Type::Bytes
+                } else {
+                    ty
+                };
+                let text = value
+                    .to_text(ty)
+                    .map_or("NULL".into(), |text| string(&text));
+                out.push_str(&format!("{text}::{}", type_name(ty)));
+            }
+        }
+    }
+
+    fn computes_with(&self, ty: &Type) -> bool {
+        is_comparable(ty) && (self.utf8 || !(ty.base().is_text() || *ty.base() == Type::Jsonb))
+    }
+
+    fn placeholder(&self, number: usize) -> String {
+        format!("${number}")
+    }
+
+    fn binds(&self, term: &Term, value: &Value<'_>) -> bool {
+        let plain = matches!(value, Value::Int(_) | Value::Text(_));
+        plain
+            && !term.opaque
+            && term.indexed().is_some()
+            && (term.ty.is_integer() || term.collation() == Some(DEFAULT_COLLATION))
+    }
+
+    fn fit<'a>(&self, value: &Value<'a>, term: &Term) -> Fit<'a> {
+        let most = match term.ty {
+            Type::Int2 => i16::MAX.into(),
+            Type::Int4 => i32::MAX.into(),
+            Type::Int8 => i64::MAX,
+            _ if term.ty.is_text() && !self.utf8 => {
+                return match fit::standard(value, term) {
+                    Fit::At(Value::Text(text)) => {
+                        Fit::At(Value::Bytes(text.into_owned().into_bytes().into()))
+                    }
+                    other => other,
+                };
+            }
+            _ => return Fit::At(value.clone()),
+        };
+        match fit::number(
+            value,
+            Digits {
+                whole: 19,
+                scale: 0,
+            },
+        ) {
+            Fit::At(Value::Int(number)) => {
+                fit::within(&Value::Int(number), &number, &(-most - 1..=most))
+            }
+            Fit::At(huge) => fit::extreme(&huge),
+            other => other,
+        }
+    }
+
+    fn key(&self, term: &Term, purpose: Purpose<'_>) -> Option<String> {
+        let ordered = matches!(purpose, Purpose::Range(_) | Purpose::Sort(_));
+        match &term.ty {
+            // Strings within it are ordered by the database's collation.
+            Type::Jsonb if ordered || !self.utf8 => None,
+            ty if ty.is_text() && ordered && (purpose.needs_locale() || !self.utf8) => None,
+            ty if ty.is_text() && ordered && !self.code_point_order => {
+                Some(format!("({} COLLATE \"C\")", term.sql))
+            }
+            ty if ty.is_text() && purpose == Purpose::Equal && !self.utf8 => {
+                Some(format!("convert_to({}::text, 'UTF8')", term.sql))
+            }
+            _ => Some(term.sql.clone()),
+        }
+    }
+
+    fn in_list(&self, values: &[Value<'_>], ty: &Type) -> String {
+        let ty = match values.first() {
+            Some(Value::Bytes(_)) => &Type::Bytes,
+            Some(Value::Float(_)) => &Type::Float8,
+            _ => ty,
+        };
+        let mut array = String::from("{");
+        for value in values {
+            match value {
+                Value::Int(_) => value.write_text(ty, &mut array),
+                _ => {
+                    array += &format!(
+                        "\"{}\"",
+                        value
+                            .to_text(ty)
+                            .unwrap_or_default()
+                            .replace('\\', "\\\\")
+                            .replace('"', "\\\"")
+                    )
+                }
+            }
+            array.push(',');
+        }
+        array.pop();
+        format!("= ANY ({}::{}[])", string(&(array + "}")), type_name(ty))
+    }
+
+    fn narrow(
+        &self,
+        term: &Term,
+        op: Comparison,
+        values: &[Value<'_>],
+        test: &str,
+    ) -> Option<String> {
+        let stored = term
+            .indexed()
+            .filter(|_| op == Comparison::Eq && term.ty.is_text() && !term.opaque)?;
+        if self.utf8 {
+            return (stored.sql != term.sql).then(|| format!("{} {test}", stored.sql));
+        }
+        let ascii = |value: &Value<'_>| match value {
+            Value::Bytes(bytes) if bytes.is_ascii() => {
+                Some(Value::text(String::from_utf8_lossy(bytes).into_owned()))
+            }
+            _ => None,
+        };
+        let values: Vec<_> = values.iter().map(ascii).collect::<Option<_>>()?;
+        (!values.is_empty()).then(|| format!("{} {}", stored.sql, self.in_list(&values, &term.ty)))
+    }
+
+    fn narrows_join(&self, left: &Term, right: &Term) -> bool {
+        let known =
+            |name: &str| name != UNKNOWN_COLLATION && (name != DEFAULT_COLLATION || !self.utf8);
+        left.ty.is_text()
+            && left.collation() == right.collation()
+            && left.collation().is_some_and(known)
+    }
+
+    fn like(&self, term: &Term, pattern: &[LikePart]) -> Option<String> {
+        let spelled = LikePart::spell(pattern, '\\', "%_");
+        let exact = term.ty.is_text()
+            && (self.utf8 || (spelled.is_ascii() && !pattern.contains(&LikePart::One)));
+        exact.then(|| format!("{} LIKE {}", term.sql, string(&spelled)))
+    }
+
+    fn arithmetic(&self, op: Operator, left: &Term, right: &Term, ty: &Type) -> Option<Term> {
+        Some(Term::derived(
+            format!("({} {} {})", left.sql, sign(op), right.sql),
+            ty,
+            &[left, right],
+        ))
+    }
+
+    fn cast(&self, term: &Term, ty: &Type) -> Option<Term> {
+        if type_name(&term.ty) == type_name(ty) {
+            return Some(Term {
+                ty: ty.clone(),
+                ..term.clone()
+            });
+        }
+        // These would depend on the session's time zone.
+        let zoned = [&term.ty, ty].contains(&&Type::TimestampTz);
+        (is_comparable(ty) && !zoned)
+            .then(|| Term::derived(format!("{}::{}", term.sql, type_name(ty)), ty, &[term]))
+    }
+
+    fn alternative(&self, term: &Term, ty: &Type) -> Option<String> {
+        Some(self.cast(term, ty)?.sql)
+    }
+
+    fn keeps_scale(&self) -> bool {
+        true
+    }
+
+    fn call(&self, function: Function, args: &[Term], ty: &Type) -> Option<Term> {
+        let list = args.iter().map(|arg| arg.sql.as_str()).collect::<Vec<_>>();
+        let part =
+            |unit: &str| format!("extract({unit} FROM {})::{}", list.join(""), type_name(ty));
+        let sql = match function {
+            Function::Negate => format!("(- {})", list.first()?),
+            Function::Abs => format!("abs({})", list.first()?),
+            Function::Length if self.utf8 => format!("length({})", list.first()?),
+            Function::Substring if self.utf8 => format!("substr({})", list.join(", ")),
+            Function::Concat => format!("({})", list.join(" || ")),
+            Function::Year => part("year"),
+            Function::Month => part("month"),
+            Function::Day => part("day"),
+            _ => return None,
+        };
+        Some(Term::new(sql, ty))
+    }
+
+    fn sum(&self, argument: &str, _term: &Term, ty: &Type) -> Option<Term> {
+        Some(Term::new(format!("sum({argument})::{}", type_name(ty)), ty))
+    }
+
+    fn checksum(&self, terms: &[Term]) -> Option<String> {
+        let fields: Vec<_> = terms.iter().map(|term| term.sql.as_str()).collect();
+        Some(format!(
+            "coalesce(sum(hashtextextended(ROW({})::text COLLATE \"C\", 0)), 0)",
+            fields.join(", ")
+        ))
+    }
+
+    fn lock(&self, lock: Lock) -> &'static str {
+        if lock == Lock::Share {
+            " FOR SHARE"
+        } else {
+            " FOR UPDATE"
+        }
+    }
+
+    fn sample(&self, table: &Table, share: f64) -> Option<String> {
+        let pages = (share * OVERSAMPLING).min(1.0);
+        table.facts.get(SAMPLED).map(|_| {
+            format!(
+                " TABLESAMPLE SYSTEM ({}) WHERE random() < {}",
+                pages * 100.0,
+                share / pages
+            )
+        })
+    }
+
+    fn admit<'a>(&self, value: Value<'a>, _column: &Column) -> Result<Value<'a>> {
+        Ok(value)
+    }
+
+    fn keeps(&self, column: &Column, _value: Option<&Value<'_>>) -> bool {
+        let declared = column
+            .native
+            .as_ref()
+            .map_or("", |native| &native.type_name);
+        match column.ty.base() {
+            // The source's precision is not part of the local type.
+            Type::Time | Type::Timestamp | Type::TimestampTz => {
+                !declared.contains('(') && !matches!(column.ty, Type::Domain { .. })
+            }
+            Type::Interval => declared == "interval",
+            Type::Text => column
+                .native
+                .as_ref()
+                .is_some_and(|native| native.collation.is_some()),
+            ty => is_comparable(ty) || *ty == Type::Json,
+        }
+    }
+
+    fn find(&self, term: &Term, placeholder: &str) -> String {
+        let column = term.stored.as_ref().map_or(&term.sql, |stored| &stored.sql);
+        format!("{column} = {placeholder}::{}", term.type_name())
+    }
+
+    fn same(&self, term: &Term, placeholder: &str) -> Result<String> {
+        // Not every type has equality, and 1.0 equals 1.00.
+        let by_text = format!(
+            "{}::text COLLATE \"C\" = {placeholder}::{}::text",
+            term.sql,
+            term.type_name()
+        );
+        Ok(if term.ty.is_integer() {
+            self.find(term, placeholder)
+        } else {
+            by_text
+        })
+    }
+
+    fn only_one(&self, statement: &str, table: &str, filter: &str) -> Result<String> {
+        Ok(format!(
+            "{statement} WHERE (tableoid, ctid) = (SELECT tableoid, ctid FROM {table} WHERE {filter} LIMIT 1)"
+        ))
+    }
+
+    fn overriding(&self) -> &'static str {
+        " OVERRIDING SYSTEM VALUE"
+    }
+
+    fn rows_per_insert(&self, _returning: bool) -> usize {
+        50
+    }
+
+    fn returns(&self, _insert: bool) -> bool {
+        true
+    }
+
+    fn skips_conflicts(&self) -> bool {
+        true
+    }
+
+    fn marker_table(&self) -> String {
+        format!("{DEFAULT_SCHEMA}.{MARKER_TABLE}")
+    }
+}

@@ -1,0 +1,43 @@
+//! Another PostgreSQL database.
+
+mod catalog;
+mod codec;
+mod connection;
+mod dialect;
+mod login;
+mod types;
+mod wire;
+
+use vdb_model::{Access, Config, Driver, OptionSpec, Result, Session};
+use vdb_source_sql::SqlSession;
+use vdb_source_sql::net::{self, Endpoint};
+
+/// The schema of a table that names none. Unlike the search path, it is the same for all users.
+const DEFAULT_SCHEMA: &str = "public";
+
+/// The driver for `postgresql://` and `postgres://`.
+pub struct Postgres;
+
+impl Driver for Postgres {
+    fn schemes(&self) -> &'static [&'static str] {
+        &["postgresql", "postgres"]
+    }
+
+    fn access(&self) -> Access {
+        Access::Network
+    }
+
+    fn options(&self) -> &'static [OptionSpec] {
+        net::OPTIONS
+    }
+
+    fn writable(&self) -> bool {
+        true
+    }
+
+    fn connect(&self, config: &Config) -> Result<Box<dyn Session>> {
+        Ok(SqlSession::boxed(connection::PgConnection::open(
+            Endpoint::new(config, 5432)?,
+        )?))
+    }
+}
