@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Rem, Sub};
 
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 
-use crate::{Atomic, AtomicType, Duration, Error, Result, err, number};
+use crate::{Atomic, AtomicType, Duration, Error, Result, err, limits, number};
 
 /// A binary arithmetic operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -119,6 +119,10 @@ where
 }
 
 fn exact(op: Operator, a: &BigDecimal, b: &BigDecimal, integers: bool) -> Result<Atomic> {
+    // Long operands take long, so each bit counts as work.
+    limits::reserve(
+        (a.as_bigint_and_scale().0.bits() + b.as_bigint_and_scale().0.bits()) as usize,
+    )?;
     let result = match op {
         Operator::Add => a + b,
         Operator::Subtract => a - b,

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use icu_collator::options::{AlternateHandling, CaseLevel, CollatorOptions, MaxVariable, Strength};
 use icu_collator::preferences::{CollationCaseFirst, CollationNumericOrdering};
 use icu_collator::{CollatorBorrowed, CollatorPreferences};
-use icu_locale_core::Locale;
+use icu_locale_core::{Locale, locale};
 use vdb_xdm::{Collation, Collator, Result, err, limits, uri};
 
 /// The URI of the default collation.
@@ -84,8 +84,15 @@ impl Unicode {
             .map(CollatorPreferences::from)
             .unwrap_or_default();
         let mut options = CollatorOptions::default();
+        // ICU compares accents backwards only for Canadian French, which has no other tailoring.
+        let is_backwards =
+            last("backwards") == Some("yes") && matches!(last("lang"), None | Some("en" | "fr"));
+        if is_backwards {
+            preferences = locale!("fr-CA").into();
+        }
         for &(key, value) in &parameters {
             let is_supported = (key == "lang" && locale.is_some())
+                || (key == "backwards" && is_backwards)
                 || set(&mut preferences, &mut options, key, value).is_some();
             if !is_supported && last("fallback") == Some("no") {
                 return None;

@@ -196,6 +196,7 @@ impl Reader<'_> {
             "document" => ItemType::Node(NodeTest::Document(None)),
             "wellformed" => ItemType::Node(NodeTest::Document(Some(Box::new(element())))),
             "map" => ItemType::any_map(),
+            "record" => ItemType::Map(AtomicType::String, Rc::new(sequence_type("item"))),
             "array" => ItemType::any_array(),
             "function" => ItemType::Function(self.eat("(").then(|| self.signature())),
             _ => ItemType::Atomic(AtomicType::from_name(word).expect("a declared type exists")),

@@ -18,7 +18,7 @@ mod update;
 use vdb_xdm::{DateTime, Item, Node, QName, Result, Sequence, SequenceType, err};
 use vdb_xquery_lib::Output;
 
-pub use compile::{ModuleResolver, Options};
+pub use compile::{DocumentResolver, ModuleResolver, Options};
 use eval::Machine;
 use fault::Sources;
 use federation::View;

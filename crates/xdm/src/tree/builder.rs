@@ -13,6 +13,8 @@ use crate::{Error, QName, Result, SchemaType, Str, err, limits, ns};
 
 /// An element with more attributes finds duplicates in a hash set.
 const ATTRIBUTE_SCAN_LIMIT: usize = 16;
+/// The most declarations on an element and its ancestors. Finding a prefix scans them.
+const MAX_DECLARATIONS: usize = 4096;
 /// A buffer with more unused bytes is shrunk when the tree is finished.
 const MAX_SLACK: usize = 4096;
 
@@ -36,7 +38,6 @@ pub struct Builder {
     many_attributes: Option<(NodeId, HashSet<QName>)>,
     base_uri: Option<Str>,
     document_uri: Option<Str>,
-    order: u64,
 }
 
 impl Default for Builder {
@@ -59,7 +60,6 @@ impl Builder {
             many_attributes: None,
             base_uri: None,
             document_uri: None,
-            order: u64::MAX,
         }
     }
 
@@ -70,12 +70,6 @@ impl Builder {
 
     pub fn set_document_uri(&mut self, uri: Option<Str>) {
         self.document_uri = uri;
-    }
-
-    /// Places the tree in document order. Trees are ordered by this key, `u64::MAX` by default,
-    /// and then by age.
-    pub fn set_order(&mut self, order: u64) {
-        self.order = order;
     }
 
     /// The number that the next node will get.
@@ -95,6 +89,7 @@ impl Builder {
         let number = self.names.intern(name)?;
         self.open = self.push(NodeKind::Element, number, 0)?;
         if !name.namespace().is_empty() || !self.scope.is_empty() {
+            self.check_scope()?;
             self.ensure_bound(name.prefix(), name.namespace());
         }
         Ok(())
@@ -148,18 +143,21 @@ impl Builder {
         if *prefix == "xml" {
             return Ok(());
         }
+        self.check_scope()?;
         if self.conflicts(prefix, uri) {
-            if prefix.is_empty() || self.declares(prefix) {
+            if prefix.is_empty()
+                || self
+                    .own_declaration(prefix)
+                    .is_some_and(|own| own.is_explicit)
+            {
                 return Err(err!(
                     XQDY0102,
                     "the prefix \"{prefix}\" is bound to two namespaces"
                 ));
             }
-            self.rename_users_of(prefix)?;
+            self.rename_users_of(prefix, uri)?;
         }
-        if !self.declares(prefix) {
-            self.declare(prefix.clone(), uri.clone());
-        }
+        self.declare(prefix.clone(), uri.clone()).is_explicit = true;
         Ok(())
     }
 
@@ -179,6 +177,7 @@ impl Builder {
             if name.namespace().is_empty() {
                 self.names.intern(name)?
             } else {
+                self.check_scope()?;
                 let name = self.bind_attribute(name);
                 self.names.intern(&name)?
             }
@@ -243,7 +242,7 @@ impl Builder {
             declarations: self.declarations,
             base_uri: self.base_uri,
             document_uri: self.document_uri,
-            order: self.order,
+
             origin: OnceCell::new(),
             indexes: OnceCell::new(),
         };
@@ -346,9 +345,19 @@ impl Builder {
         }
     }
 
-    pub(super) fn declares(&self, prefix: &str) -> bool {
+    fn check_scope(&self) -> Result<()> {
+        if self.scope.len() > MAX_DECLARATIONS {
+            return Err(Error::limit(format!(
+                "more than {MAX_DECLARATIONS} namespace declarations are in scope"
+            )));
+        }
+        limits::reserve(self.scope.len())
+    }
+
+    /// The open element's declaration of a prefix.
+    pub(super) fn own_declaration(&self, prefix: &str) -> Option<&Declaration> {
         self.binding(prefix)
-            .is_some_and(|declaration| declaration.element == self.open)
+            .filter(|declaration| declaration.element == self.open)
     }
 
     /// Whether the start tag under way needs the prefix for another URI.
@@ -359,17 +368,35 @@ impl Builder {
                 .take(if prefix.is_empty() { 1 } else { usize::MAX });
             names.into_iter().any(|name| name.prefix() == prefix)
         };
-        *uri != self.resolve_prefix(prefix) && (self.declares(prefix) || is_used())
+        *uri != self.resolve_prefix(prefix)
+            && (self
+                .own_declaration(prefix)
+                .is_some_and(|own| own.is_explicit)
+                || is_used())
     }
 
-    pub(super) fn declare(&mut self, prefix: Str, uri: Str) {
+    /// Adds a declaration to the open element, or changes the one that it has.
+    pub(super) fn declare(&mut self, prefix: Str, uri: Str) -> &mut Declaration {
+        let own = self
+            .scope
+            .iter()
+            .rev()
+            .take_while(|&&at| self.declarations[at].element == self.open);
+        if let Some(at) = own
+            .copied()
+            .find(|&at| self.declarations[at].prefix == prefix)
+        {
+            self.declarations[at].uri = uri;
+            return &mut self.declarations[at];
+        }
         self.rows[self.open as usize].tag |= DECLARES_NAMESPACES;
         self.scope.push(self.declarations.len());
-        self.declarations.push(Declaration {
+        self.declarations.push_mut(Declaration {
             element: self.open,
             prefix,
             uri,
-        });
+            is_explicit: false,
+        })
     }
 
     pub(super) fn ensure_bound(&mut self, prefix: &Str, uri: &Str) {
@@ -403,8 +430,9 @@ impl Builder {
         QName::new(uri, prefix, name.local())
     }
 
-    /// Frees an inherited prefix that names in the start tag under way rely on.
-    fn rename_users_of(&mut self, prefix: &Str) -> Result<()> {
+    /// Gives a prefix to `uri`, and another one to the names of the start tag that use it.
+    fn rename_users_of(&mut self, prefix: &Str, uri: &Str) -> Result<()> {
+        self.declare(prefix.clone(), uri.clone());
         for at in self.open as usize..self.rows.len() {
             let name = self
                 .names

@@ -72,10 +72,32 @@ impl Builder {
             .map(|&at| self.declarations[at].prefix.clone())
             .collect();
         for prefix in inherited {
-            if !self.declares(&prefix) && !keep(&prefix) && !self.resolve_prefix(&prefix).is_empty()
+            if self.own_declaration(&prefix).is_none()
+                && !keep(&prefix)
+                && !self.resolve_prefix(&prefix).is_empty()
             {
                 self.declare(prefix, Str::default());
             }
+        }
+    }
+
+    /// Undeclares, on the open element, the prefixes that its parent bound only for its own names.
+    pub fn disinherit_implicit(&mut self) {
+        let parent = self.rows[self.open as usize].parent;
+        let in_scope = self.scope.iter().map(|&at| &self.declarations[at]);
+        let implicit: Vec<Str> = in_scope
+            .filter(|found| {
+                found.element == parent && !found.is_explicit && !found.prefix.is_empty()
+            })
+            .map(|found| found.prefix.clone())
+            .collect();
+        if !implicit.is_empty() {
+            let name = self
+                .names
+                .get(self.rows[self.open as usize].name())
+                .cloned();
+            let is_own = |prefix: &Str| name.as_ref().is_some_and(|name| name.prefix() == prefix);
+            self.disinherit(&|prefix| is_own(prefix) || !implicit.contains(prefix));
         }
     }
 

@@ -138,6 +138,8 @@ struct Declaration {
     element: NodeId,
     prefix: Str,
     uri: Str,
+    /// Whether it was asked for, rather than added for the sake of a name.
+    is_explicit: bool,
 }
 
 /// An immutable tree. Its methods take node numbers, for loops that need no [`Node`] handles.
@@ -152,7 +154,7 @@ pub struct Tree {
     declarations: Vec<Declaration>,
     base_uri: Option<Str>,
     document_uri: Option<Str>,
-    order: u64,
+
     origin: OnceCell<Rc<dyn Any>>,
     indexes: OnceCell<Box<Indexes>>,
 }
@@ -165,7 +167,7 @@ struct Indexes {
 }
 
 impl Tree {
-    /// A number that no other tree of this thread has.
+    /// A number that no other tree of this thread has, and that orders the trees.
     #[inline]
     pub fn serial(&self) -> u64 {
         self.names.serial()

@@ -230,8 +230,7 @@ impl PartialOrd for Node {
 impl Ord for Node {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        let key = |node: &Self| (node.tree.order, node.tree.serial(), node.id);
-        key(self).cmp(&key(other))
+        (self.tree.serial(), self.id).cmp(&(other.tree.serial(), other.id))
     }
 }
 

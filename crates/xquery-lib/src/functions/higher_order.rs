@@ -83,7 +83,7 @@ pub(super) const TABLE: Table = &[
         ))
     }),
     ("transform(map) map", |_| {
-        Err(err!(FOXT0001, "no XSLT processor is available"))
+        Err(err!(FOXT0004, "XSLT transformations are not available"))
     }),
 ];
 

@@ -30,7 +30,7 @@ pub(super) const TABLE: Table = &[
             .and_then(|value| value.cast(AtomicType::Double).ok());
         one(cast.unwrap_or(f64::NAN.into()))
     }),
-    ("random-number-generator([atomic?]) map", |c| {
+    ("random-number-generator([atomic?]) record", |c| {
         let seed = c
             .atomic(0)
             .map_or_else(|| format!("{:?}", c.context.now()), Atomic::to_string);
@@ -93,7 +93,7 @@ fn generator(seed: u64) -> Map {
     let next_seed = random.u64(..);
     map.insert(
         "next",
-        native_function(None, signature("() map"), move |_, _| {
+        native_function(None, signature("() record"), move |_, _| {
             one(generator(next_seed))
         }),
     );

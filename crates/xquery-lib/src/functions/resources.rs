@@ -108,15 +108,17 @@ pub(crate) fn text(call: &mut Call<'_>, requested: Option<Str>) -> Result<Option
             "the URI of a text resource cannot have a fragment"
         ));
     }
+    let encoding = |label: &str| {
+        Encoding::for_label(label.as_bytes())
+            .ok_or_else(|| err!(FOUT1190, "the encoding \"{label}\" is not supported"))
+    };
+    let requested = requested.as_deref().map(encoding).transpose()?;
     let (bytes, known) = call.context.resource(&uri)?;
     limits::reserve_text(bytes.len())?;
-    let label = known.as_deref().or(requested.as_deref());
-    let encoding = label.map_or(Some(UTF_8), |label| Encoding::for_label(label.as_bytes()));
-    let encoding =
-        encoding.ok_or_else(|| err!(FOUT1190, "the encoding of \"{uri}\" is not supported"))?;
-    let (text, used, is_malformed) = encoding.decode(&bytes);
+    let chosen = known.as_deref().map(encoding).transpose()?.or(requested);
+    let (text, used, is_malformed) = chosen.unwrap_or(UTF_8).decode(&bytes);
     if is_malformed {
-        let code = if label.is_some() {
+        let code = if chosen.is_some() {
             "FOUT1190"
         } else {
             "FOUT1200"

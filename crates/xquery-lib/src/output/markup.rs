@@ -101,7 +101,8 @@ impl<'a> Markup<'a> {
                 "doctype-system and standalone need a well-formed document"
             ));
         }
-        if !output.xml_declaration && (has_standalone || (has_doctype && version != "1.0")) {
+        let is_written = output.xml_declaration.unwrap_or(has_standalone);
+        if !is_written && (has_standalone || (has_doctype && version != "1.0")) {
             return Err(err!(
                 SEPM0009,
                 "these parameters need omit-xml-declaration to be \"no\""
@@ -110,7 +111,7 @@ impl<'a> Markup<'a> {
         if output.undeclare_prefixes && version == "1.0" {
             return Err(err!(SEPM0010, "XML 1.0 cannot undeclare prefixes"));
         }
-        if output.xml_declaration {
+        if is_written {
             let standalone = output.standalone.map_or("", |yes| {
                 if yes {
                     " standalone=\"yes\""
@@ -337,8 +338,17 @@ impl<'a> Markup<'a> {
         Ok(())
     }
 
-    fn attribute(&mut self, element: &QName, name: &QName, value: &str) -> Result<()> {
+    fn attribute(
+        &mut self,
+        element: &QName,
+        name: &QName,
+        value: &str,
+        in_script: bool,
+    ) -> Result<()> {
         self.out.push(' ');
+        if in_script {
+            return self.pair(name.prefix(), name.local(), value, Place::Plain);
+        }
         let Some(html) = self
             .html
             .filter(|html| html.owns(element) && name.namespace().is_empty())
@@ -378,9 +388,10 @@ impl<'a> Markup<'a> {
         self.name(self.prefix(name), name.local())?;
         self.namespaces(element, name, parent.is_none())?;
         let attributes = tree.attributes(id);
+        let in_script = parent.is_some_and(|parent| parent.text == Place::Plain);
         for attribute in attributes.clone() {
             tree.name(attribute).map_or(Ok(()), |known| {
-                self.attribute(name, known, tree.value(attribute))
+                self.attribute(name, known, tree.value(attribute), in_script)
             })?;
         }
         let has_content_type =
@@ -398,7 +409,7 @@ impl<'a> Markup<'a> {
         }
         let text = match self.sgml() {
             Some(html) if html.is(name, "script style") => Place::Plain,
-            _ if parent.is_some_and(|parent| parent.text == Place::Plain) => Place::Plain,
+            _ if in_script => Place::Plain,
             Some(html) if html.owns(name) => Place::Content,
             _ if self.output.cdata_elements.contains(name) => Place::Cdata,
             _ => Place::Content,
@@ -445,6 +456,7 @@ impl<'a> Markup<'a> {
         };
         let is_significant = |child: Node| match (child.kind(), child.name().zip(self.html)) {
             (NodeKind::Text, _) => !names::trim(child.value()).is_empty(),
+            (NodeKind::ProcessingInstruction, Some(_)) => true,
             (NodeKind::Element, Some((name, html))) => html.is_inline(name),
             _ => false,
         };

@@ -63,7 +63,8 @@ pub struct Output {
     pub(super) node_method: Method,
     pub(super) media_type: Option<String>,
     pub(super) normalization: Option<String>,
-    pub(super) xml_declaration: bool,
+    /// By default it is written only for the sake of `standalone`.
+    pub(super) xml_declaration: Option<bool>,
     pub(super) standalone: Option<bool>,
     pub(super) unindented_elements: Vec<QName>,
     pub(super) undeclare_prefixes: bool,
@@ -134,7 +135,7 @@ impl Output {
             "media-type" => self.media_type = given,
             "method" => self.method = method()?,
             "normalization-form" => self.normalization = (word != "none").then(|| word.to_owned()),
-            "omit-xml-declaration" => self.xml_declaration = !flag()?,
+            "omit-xml-declaration" => self.xml_declaration = Some(!flag()?),
             "standalone" => self.standalone = (word != "omit").then(flag).transpose()?,
             "suppress-indentation" => self.unindented_elements = elements()?,
             "undeclare-prefixes" => self.undeclare_prefixes = flag()?,
@@ -151,6 +152,7 @@ impl Output {
 
     pub(super) fn read_map(&mut self, map: &Map) -> Result<()> {
         let options = Options(map.clone());
+        self.xml_declaration = Some(false);
         for (name, ty) in PARAMETERS {
             let Some(value) = options.get(name, ty)?.filter(|value| !value.is_empty()) else {
                 continue;

@@ -6,7 +6,7 @@
 use std::mem::discriminant;
 use std::rc::Rc;
 
-use vdb_xdm::{CopyMode, Error, Occurrence, QName, SequenceType, Str, ns, uri};
+use vdb_xdm::{CopyMode, Occurrence, QName, SequenceType, Str, ns, uri};
 use vdb_xquery_lib::{DecimalFormat, StaticContext};
 
 use super::types::RESERVED_NAMESPACES;
@@ -264,8 +264,16 @@ impl Compiler<'_> {
                         ));
                     }
                     settings.imports.push(uri.as_str().into());
+                    // A module may import its own namespace under its own prefix.
+                    let is_new = |prefix: &&String| {
+                        module
+                            .target
+                            .as_ref()
+                            .is_none_or(|own| (&own.0, &own.1) != (*prefix, uri))
+                    };
                     prefix
                         .iter()
+                        .filter(is_new)
                         .try_for_each(|prefix| bind(&mut statics, prefix, uri, at))?;
                 }
                 _ => {}
@@ -318,32 +326,6 @@ impl Compiler<'_> {
             Rc::make_mut(&mut self.statics)
                 .decimal_formats
                 .insert(name, format);
-        }
-        Ok(())
-    }
-
-    fn serialization_options(&mut self, module: &ast::Module) -> Static<()> {
-        let mut seen = Vec::new();
-        for (declaration, at) in &module.prolog {
-            let Declaration::Option(name, value) = declaration else {
-                continue;
-            };
-            if *self.name_in(name, ns::XQUERY)?.namespace() != ns::OUTPUT {
-                continue;
-            }
-            if seen.contains(&&name.local) {
-                return Err(Fault::new(
-                    "XQST0110",
-                    format!("the option {name} is declared twice"),
-                    *at,
-                ));
-            }
-            seen.push(&name.local);
-            let statics = &self.statics;
-            let set = self
-                .output
-                .set(&name.local, value, &|prefix| statics.resolve_prefix(prefix));
-            set.map_err(|error: Error| Fault { error, at: *at })?;
         }
         Ok(())
     }

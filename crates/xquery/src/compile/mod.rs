@@ -5,6 +5,7 @@ mod constructors;
 mod declarations;
 mod expressions;
 mod flwor;
+mod output;
 mod scope;
 mod types;
 mod updating;
@@ -12,7 +13,7 @@ mod updating;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use vdb_xdm::{CopyMode, QName, Result, Str};
+use vdb_xdm::{CopyMode, Node, QName, Result, Str};
 use vdb_xquery_lib::{DecimalFormat, Output};
 
 use crate::fault::Sources;
@@ -23,6 +24,9 @@ pub use types::cast_target;
 
 /// Finds the texts of the library modules that have a namespace.
 pub type ModuleResolver<'a> = &'a dyn Fn(&str) -> Result<Vec<String>>;
+
+/// Finds the document at a URI.
+pub type DocumentResolver<'a> = &'a dyn Fn(&str) -> Result<Node>;
 
 /// The static context that a query starts with.
 #[derive(Default)]
@@ -36,6 +40,8 @@ pub struct Options<'a> {
     pub decimal_formats: Vec<(Option<QName>, DecimalFormat)>,
     pub default_collation: Option<Str>,
     pub modules: Option<ModuleResolver<'a>>,
+    /// Reads the document that `output:parameter-document` names.
+    pub documents: Option<DocumentResolver<'a>>,
 }
 
 /// What one module's prolog sets.

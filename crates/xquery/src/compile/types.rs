@@ -88,16 +88,7 @@ impl Compiler<'_> {
             ast::ItemType::Kind(test) => ItemType::Node(self.kind_test(test)?),
             ast::ItemType::Atomic(name) => ItemType::Atomic(self.atomic_type(name)?),
             ast::ItemType::Function(annotations, signature) => {
-                if let (1.., [name, ..]) = (
-                    self.annotations(annotations)?.visibilities,
-                    &annotations[..],
-                ) {
-                    return Err(Fault::new(
-                        "XQST0045",
-                        "a function type is neither %public nor %private",
-                        name.at,
-                    ));
-                }
+                self.annotations(annotations)?;
                 let Some((parameters, result)) = signature.as_deref() else {
                     return Ok(ItemType::Function(None));
                 };

@@ -231,6 +231,9 @@ impl Machine<'_> {
             } => {
                 let name = self.node_name(name, NameRole::Element, statics)?;
                 start_element(builder, &name, namespaces, *own, *mode)?;
+                if constructor.nested {
+                    builder.disinherit_implicit();
+                }
             }
             _ => return self.build_leaf(constructor, builder),
         }
@@ -306,9 +309,12 @@ impl Machine<'_> {
     }
 
     fn namespace_binding(&mut self, prefix: &Expr, uri: &Expr) -> Result<(Str, Str)> {
-        let mut text = |expr| match self.atom(expr)? {
+        let mut text = |expr, is_uri: bool| match self.atom(expr)? {
             None => Ok(Str::default()),
-            Some(value) => match value.as_text() {
+            Some(value) => match value
+                .as_text()
+                .filter(|_| is_uri || !matches!(value, Atomic::AnyUri(_)))
+            {
                 Some(text) => Ok(names::collapse(text).into()),
                 None => Err(err!(
                     XPTY0004,
@@ -317,7 +323,7 @@ impl Machine<'_> {
                 )),
             },
         };
-        let (prefix, uri) = (text(prefix)?, text(uri)?);
+        let (prefix, uri) = (text(prefix, false)?, text(uri, true)?);
         if !prefix.is_empty() && !names::is_ncname(&prefix) {
             return Err(err!(XQDY0074, "\"{prefix}\" is not a valid prefix"));
         }

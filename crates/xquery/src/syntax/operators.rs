@@ -257,7 +257,7 @@ impl Parser<'_> {
         } else if let Some(axis) = Axis::from_name(word).filter(|_| self.eat_all(&[word, "::"])) {
             (axis, self.node_test()?)
         } else if self.sees(&["namespace", "::"]) {
-            return Err(Fault::new("XQST0134", "XQuery has no namespace axis", at));
+            return Err(Fault::new("XPST0003", "XQuery has no namespace axis", at));
         } else if self.sees_primary() {
             return self.postfix();
         } else if word.is_empty() && !self.sees(&["*"]) {

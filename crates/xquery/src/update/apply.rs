@@ -1,6 +1,6 @@
 //! Builds the updated copy of a subtree.
 
-use vdb_xdm::{Builder, CopyMode, Node, NodeId, NodeKind, QName, Result, err, limits};
+use vdb_xdm::{Builder, CopyMode, Node, NodeId, NodeKind, QName, Result, Tree, err, limits};
 
 use super::{Edit, Edits, Insertion};
 
@@ -53,13 +53,17 @@ impl Edits {
                 edit
             } else {
                 let (node, edit, is_inner) = (top.at(id), edit_of(id), id != top.id());
+                let isolated = open
+                    .last()
+                    .is_some_and(|&parent| self.isolates(tree, parent));
                 insert(&mut builder, edit.before.iter().filter(|_| is_inner))?;
                 if is_inner && (edit.deleted || edit.replacement.is_some()) {
+                    self.check_removed(&node)?;
                     insert(&mut builder, edit.replacement.iter().flatten())?;
                 } else if self.touch(&node)
                     && matches!(node.kind(), NodeKind::Document | NodeKind::Element)
                 {
-                    self.start(&mut builder, &node, edit, is_inner)?;
+                    self.start(&mut builder, &node, edit, is_inner, isolated)?;
                     open.push(id);
                     id = if edit.value.is_some() {
                         tree.end(id)
@@ -68,7 +72,7 @@ impl Edits {
                     };
                     continue;
                 } else {
-                    copy_edited(&mut builder, &node, edit)?;
+                    copy_edited(&mut builder, &node, edit, isolated)?;
                 }
                 id = tree.end(id);
                 edit
@@ -80,8 +84,32 @@ impl Edits {
         }
     }
 
+    /// Whether the children of an element must not inherit what its new names declare.
+    fn isolates(&self, tree: &Tree, element: NodeId) -> bool {
+        self.by_node
+            .range(element..tree.attributes(element).end)
+            .any(|(_, edit)| edit.isolates)
+    }
+
+    /// Elements that leave the tree still exist, so the attributes that they gain must not clash.
+    fn check_removed(&self, top: &Node) -> Result<()> {
+        let edits = self.by_node.range(top.id()..top.tree().end(top.id()));
+        edits
+            .filter(|(_, edit)| !edit.attributes.is_empty())
+            .try_for_each(|(&id, edit)| {
+                self.start(&mut Builder::new(), &top.at(id), edit, false, false)
+            })
+    }
+
     /// Opens a document or an element, and adds all that comes before its old children.
-    fn start(&self, builder: &mut Builder, node: &Node, edit: &Edit, is_inner: bool) -> Result<()> {
+    fn start(
+        &self,
+        builder: &mut Builder,
+        node: &Node,
+        edit: &Edit,
+        is_inner: bool,
+        isolated: bool,
+    ) -> Result<()> {
         match edit.name.as_ref().or(node.name()) {
             None => builder.start_document()?,
             Some(name) => {
@@ -100,6 +128,11 @@ impl Edits {
                     .filter(|(prefix, _)| prefix != name.prefix())
                 {
                     builder.namespace(prefix, uri)?;
+                }
+                if isolated {
+                    builder.disinherit(&|prefix| {
+                        prefix == name.prefix() || node.resolve_prefix(prefix).is_some()
+                    });
                 }
                 self.add_attributes(builder, node, edit).map_err(|error| {
                     if error.is("XQDY0025") {
@@ -133,7 +166,7 @@ impl Edits {
                 Some(edit) if edit.deleted || edit.replacement.is_some() => {
                     insert(builder, edit.replacement.iter().flatten())?
                 }
-                Some(edit) => copy_edited(builder, &attribute, edit)?,
+                Some(edit) => copy_edited(builder, &attribute, edit, false)?,
             }
         }
         insert(builder, &edit.attributes)
@@ -141,7 +174,7 @@ impl Edits {
 }
 
 /// Copies a node of which at most the name and the value change.
-fn copy_edited(builder: &mut Builder, node: &Node, edit: &Edit) -> Result<()> {
+fn copy_edited(builder: &mut Builder, node: &Node, edit: &Edit, isolated: bool) -> Result<()> {
     let value = || edit.value.as_deref().unwrap_or_else(|| node.value());
     match (node.kind(), edit.name.as_ref().or(node.name())) {
         (NodeKind::Attribute, Some(name)) => builder.attribute(name, value()),
@@ -150,6 +183,12 @@ fn copy_edited(builder: &mut Builder, node: &Node, edit: &Edit) -> Result<()> {
         }
         (NodeKind::Comment, _) => builder.comment(value()),
         (NodeKind::Text, _) => builder.text(value()),
-        _ => builder.copy(node, CopyMode::default()),
+        _ => builder.copy(
+            node,
+            CopyMode {
+                inherit_namespaces: !isolated,
+                ..CopyMode::default()
+            },
+        ),
     }
 }

@@ -28,6 +28,8 @@ pub struct Edit {
     pub replacement: Option<Vec<Insertion>>,
     pub value: Option<Str>,
     pub name: Option<QName>,
+    /// Whether the namespaces that new names bring must not pass to the elements below.
+    pub isolates: bool,
 }
 
 /// All that is to happen to one tree.

@@ -17,7 +17,8 @@ enum Change {
     Delete,
     Replace(Vec<Insertion>),
     Value(Str),
-    Rename(QName),
+    /// With whether the elements below inherit its namespace.
+    Rename(QName, bool),
     Put(String),
 }
 
@@ -95,6 +96,12 @@ fn new_content(items: &Sequence, update: &Update) -> Result<Vec<Insertion>> {
 
 fn is_attribute((node, _): &Insertion) -> bool {
     node.kind() == NodeKind::Attribute
+}
+
+fn isolates(nodes: &[Insertion]) -> bool {
+    nodes
+        .iter()
+        .any(|node| is_attribute(node) && !node.1.inherit_namespaces)
 }
 
 /// Refuses a name whose prefix `element` already binds to another namespace.
@@ -263,11 +270,20 @@ impl Edit {
             Change::Insert(InsertPosition::First, nodes) => self.first.extend(nodes),
             Change::Insert(InsertPosition::Into, nodes) => self.anywhere.extend(nodes),
             Change::Insert(InsertPosition::Last, nodes) => self.last.extend(nodes),
-            Change::InsertAttributes(nodes) => self.attributes.extend(nodes),
+            Change::InsertAttributes(nodes) => {
+                self.isolates |= isolates(&nodes);
+                self.attributes.extend(nodes);
+            }
             Change::Delete => self.deleted = true,
-            Change::Replace(nodes) => once(&mut self.replacement, nodes, "XUDY0016", "replace")?,
+            Change::Replace(nodes) => {
+                self.isolates |= isolates(&nodes);
+                once(&mut self.replacement, nodes, "XUDY0016", "replace")?;
+            }
             Change::Value(text) => once(&mut self.value, text, "XUDY0017", "replace the value of")?,
-            Change::Rename(name) => once(&mut self.name, name, "XUDY0015", "rename")?,
+            Change::Rename(name, inherited) => {
+                self.isolates |= !inherited;
+                once(&mut self.name, name, "XUDY0015", "rename")?;
+            }
             Change::Put(_) => unreachable!("documents to put are listed apart"),
         }
         Ok(())
@@ -310,7 +326,11 @@ fn rename(target: &Sequence, name: Sequence, update: &Update) -> Result<(Node, C
     scope
         .iter()
         .try_for_each(|element| check_binding(element, &name, role == NameRole::Attribute))?;
-    Ok((node, Change::Rename(name)))
+    let is_new_default = name.prefix().is_empty() && !name.namespace().is_empty();
+    Ok((
+        node,
+        Change::Rename(name, update.mode.inherit_namespaces && !is_new_default),
+    ))
 }
 
 fn put(target: &Sequence, location: Sequence, update: &Update) -> Result<(Node, Change)> {
@@ -323,6 +343,9 @@ fn put(target: &Sequence, location: Sequence, update: &Update) -> Result<(Node, 
     };
     if !matches!(node.kind(), NodeKind::Document | NodeKind::Element) {
         return Err(err!(FOUP0001, "fn:put stores only documents and elements"));
+    }
+    if location.contains(['\\', '<', '>', '"']) {
+        return Err(err!(FOUP0002, "\"{location}\" is not a valid URI"));
     }
     let resolved = match &update.statics.base_uri {
         Some(base) => uri::resolve(location, base).map_err(|error| error.recode("FOUP0002"))?,
