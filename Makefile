@@ -5,6 +5,7 @@
 # make test-on PG=18 [T=...]    the SQL tests on another PostgreSQL, from conda-forge
 # make bench [B='suite ...']    time vdb beside its peers
 # make soak [S='flags']         a long load, under which nothing may grow
+# make conformance [S=set]      the W3C XQuery suites, if ../shared has them
 # make lint
 #
 # VDB_LIBRARY=/path/libvdb.so makes demo, test and bench use that library and build nothing.
@@ -26,7 +27,7 @@ LIBRARY_DIR = $(DESTDIR)$(shell $(PG_CONFIG) --pkglibdir)
 library = $(or $(VDB_LIBRARY),$(CARGO_TARGET_DIR)/$(1)/libvdb.so)
 python = PG_CONFIG=$(PG_CONFIG) VDB_LIBRARY=$(call library,$(1)) PYTHONPATH=tests $(BIN)/python
 
-.PHONY: build build-dev install package demo demo-psql demo-stop test test-crates test-on lint bench soak
+.PHONY: build build-dev install package demo demo-psql demo-stop test test-crates test-on conformance lint bench soak
 .NOTPARALLEL:
 
 build: setup-build
@@ -65,6 +66,9 @@ test-crates: setup-build
 
 test-on:
 	pg_config=$$(.ci/setup postgres $(PG)) && $(MAKE) test PG_CONFIG=$$pg_config T='$(or $(T),tests)'
+
+conformance: setup-build
+	set -f; crates/xquery-conformance/run $(S)
 
 lint: setup-build setup-test setup-bench
 	cargo fmt --all --check

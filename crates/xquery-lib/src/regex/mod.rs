@@ -11,7 +11,7 @@ use vdb_xdm::{Error, Result, err, limits};
 
 const CACHE_SIZE: usize = 32;
 const MAX_BACKTRACKS: usize = 20_000_000;
-const MAX_PROGRAM_BYTES: usize = 32 << 20;
+const MAX_PROGRAM_BYTES: usize = 16 << 20;
 
 /// What each group captured; the first is the whole match.
 pub(crate) type Groups = [Option<Range<usize>>];
