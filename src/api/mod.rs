@@ -8,3 +8,4 @@ mod recode;
 mod recovery;
 mod sensors;
 mod sources;
+mod xquery;

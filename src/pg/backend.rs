@@ -101,3 +101,23 @@ pub fn cache_dir() -> PathBuf {
     let data = unsafe { CStr::from_ptr(pg_sys::DataDir) };
     PathBuf::from(OsStr::from_bytes(data.to_bytes())).join("pgsql_tmp_vdb")
 }
+
+/// When the statement began, in microseconds since 1970, and the session's offset from UTC then,
+/// in seconds to the east.
+pub fn statement_time() -> (i64, i32) {
+    let (mut local, mut fraction, mut west) = (pg_sys::pg_tm::default(), 0, 0);
+    // SAFETY: the conversion writes only to these; without a zone it uses the session's.
+    unsafe {
+        let start = pg_sys::GetCurrentStatementStartTimestamp();
+        let (no_name, no_zone) = (std::ptr::null_mut(), std::ptr::null_mut());
+        pg_sys::timestamp2tm(
+            start,
+            &mut west,
+            &mut local,
+            &mut fraction,
+            no_name,
+            no_zone,
+        );
+        (start + super::datum::EPOCH_MICROS, -west)
+    }
+}

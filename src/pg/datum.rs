@@ -17,7 +17,7 @@ const _: () = assert!(
 /// PostgreSQL counts from 2000-01-01, the model from 1970-01-01.
 const EPOCH_DAYS: i32 = 10_957;
 const DAY_MICROS: i64 = 86_400_000_000;
-const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * DAY_MICROS;
+pub(super) const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * DAY_MICROS;
 /// 4714-11-24 BC, PostgreSQL's first day, in the model's days.
 const FIRST_DAY: i32 = -2_440_588;
 /// The day after 5874897-12-31.

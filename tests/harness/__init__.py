@@ -1,5 +1,6 @@
 """Throw-away servers on loopback, for the tests, the benchmarks and the demo."""
 
+from harness.basex import BaseX
 from harness.files import ROOT, TOOLS, copy_into, give, new_folder, shared
 from harness.mysql import MariaDB, MySQL, MySQLServer, MySQLSession
 from harness.postgres import Postgres, Session
@@ -11,6 +12,7 @@ from harness.tls import Certificates
 __all__ = [
     "ROOT",
     "TOOLS",
+    "BaseX",
     "Certificates",
     "MariaDB",
     "MySQL",

@@ -24,6 +24,9 @@ pub struct Source {
     url: String,
     /// Those of the table through which the source was found.
     options: Options,
+    /// For a collection, the SQL name of its table of documents.
+    #[serde(skip)]
+    pub documents_table: String,
 }
 
 /// A table or view, under its local names, with the columns that the user may read.
@@ -54,7 +57,9 @@ pub struct Column {
     pub remote_name: String,
     pub sql_type: String,
     /// `pg_type.typname` under any domain; empty unless the type is built in.
-    base_type: String,
+    pub base_type: String,
+    /// Whether its collation is not the database's.
+    pub has_own_collation: bool,
     pub modifier: i32,
     /// An enum's values.
     pub labels: Vec<String>,
@@ -84,6 +89,10 @@ impl Column {
         XsType::of(&self.base_type)
     }
 
+    pub fn is_text(&self) -> bool {
+        matches!(self.base_type.as_str(), "text" | "varchar" | "bpchar")
+    }
+
     /// The most characters that a value has.
     pub fn max_length(&self) -> Option<i32> {
         let bounded = matches!(self.base_type.as_str(), "varchar" | "bpchar");
@@ -109,11 +118,9 @@ impl Relation {
     /// The ORDER BY list that gives document order: the primary key, with text in byte order.
     pub fn order(&self) -> Option<String> {
         let key = self.primary_key.as_ref()?.columns.iter();
-        let term = |column: &Column| match column.base_type.as_str() {
-            "text" | "varchar" | "bpchar" => {
-                format!("{} COLLATE \"C\"", quote_identifier(&column.name))
-            }
-            _ => quote_identifier(&column.name),
+        let term = |column: &Column| match column.is_text() {
+            true => format!("{} COLLATE \"C\"", quote_identifier(&column.name)),
+            false => quote_identifier(&column.name),
         };
         let terms: Vec<_> = key.filter_map(|name| self.column(name)).map(term).collect();
         Some(terms.join(", "))
@@ -212,7 +219,10 @@ impl Tree {
                 Some(source) if source.has_documents()? => {
                     let readable = relation.columns.iter().any(|c| c.remote_name == "content");
                     if readable && relation.remote_name() == DOCUMENTS {
-                        collections.push(source.clone());
+                        collections.push(Source {
+                            documents_table: relation.sql_name(),
+                            ..source.clone()
+                        });
                     }
                 }
                 _ => {

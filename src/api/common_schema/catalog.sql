@@ -22,6 +22,7 @@ SELECT coalesce(json_agg(r ORDER BY r.schema, r.name), '[]') FROM (
                            WHERE f.attrelid = i.oid AND f.attname = a.attname), a.attname),
                        'sql_type', format_type(a.atttypid, a.atttypmod),
                        'base_type', CASE WHEN base.typnamespace = 'pg_catalog'::regnamespace THEN base.typname ELSE '' END,
+                       'has_own_collation', a.attcollation NOT IN (0, '"default"'::regcollation),
                        'modifier', CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE a.atttypmod END,
                        'labels', ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = base.oid ORDER BY enumsortorder),
                        'not_null', coalesce((

@@ -30,20 +30,17 @@ impl Expr {
 
     /// The variables that it reads and does not bind itself, perhaps with repeats.
     pub fn free_slots(&self) -> Vec<Slot> {
-        if let Op::Local(slot) = self.op {
-            return vec![slot];
-        }
-        let (mut free, mut bound) = (Vec::new(), foldhash::HashSet::default());
-        self.parts(&mut |part| match part {
-            Part::Child(child) => free.extend(
-                child
-                    .free_slots()
-                    .into_iter()
-                    .filter(|slot| !bound.contains(slot)),
-            ),
-            Part::Bind(slot) | Part::Loop(slot) => drop(bound.insert(slot)),
+        let (mut read, mut bound) = (Vec::new(), foldhash::HashSet::default());
+        self.descend(&mut |expr| match expr.op {
+            Op::Local(slot) => read.push(slot),
+            _ => expr.parts(&mut |part| {
+                if let Part::Bind(slot) | Part::Loop(slot) = part {
+                    bound.insert(slot);
+                }
+            }),
         });
-        free
+        read.retain(|slot| !bound.contains(slot));
+        read
     }
 
     /// The local name and the arguments, if this calls a built-in function of the `fn` namespace.

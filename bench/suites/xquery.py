@@ -1,0 +1,58 @@
+"""XQuery over a million MariaDB rows, beside the SQL that gives the same answer. A ratio is XQuery's time over SQL's."""
+
+import functools
+
+from driver import Bench
+
+ROWS = "common-schema()/RDB/shop/sale/row"
+PAIRS = {
+    "one row by key": (
+        "SELECT note FROM shop.sale WHERE id = 4242",
+        f"data({ROWS}[id = 4242]/note)",
+    ),
+    "filter and sum": (
+        "SELECT trim_scale(sum(price * quantity))::text FROM shop.sale WHERE day >= '2021-01-01'",
+        f"sum({ROWS}[day >= xs:date('2021-01-01')]/(price * quantity))",
+    ),
+    "group by": (
+        "SELECT store || ':' || count(*) FROM shop.sale GROUP BY store ORDER BY store",
+        f"for $s in {ROWS} group by $k := $s/store order by $k return $k || ':' || count($s)",
+    ),
+    "top ten": (
+        "SELECT id::text FROM shop.sale ORDER BY price DESC, id LIMIT 10",
+        f"(for $s in {ROWS} order by $s/price descending return data($s/id))[position() <= 10]",
+    ),
+    "join": (
+        "SELECT count(*)::text FROM shop.sale s JOIN shop.store t ON t.id = s.store WHERE t.city = 'city 3'",
+        f"count(for $s in {ROWS}, $t in common-schema()/RDB/shop/store/row where $t/id = $s/store and $t/city = 'city 3' return $s)",
+    ),
+    "a column of every row": (
+        "SELECT note FROM shop.sale ORDER BY id",
+        f"{ROWS}/data(note)",
+    ),
+    "every row as an element": (
+        "SELECT xmlelement(name sale, xmlforest(id, price, note))::text FROM shop.sale ORDER BY id",
+        f"for $s in {ROWS} return <sale>{{$s/id, $s/price, $s/note}}</sale>",
+    ),
+}
+
+
+def run(bench: Bench) -> None:
+    source, db = bench.mariadb.database(), bench.pg.database()
+    source.run(f"""
+        CREATE TABLE store (id int PRIMARY KEY, city varchar(20) NOT NULL);
+        INSERT INTO store SELECT seq, concat('city ', seq % 10) FROM seq_0_to_99;
+        CREATE TABLE sale (id int PRIMARY KEY, store int NOT NULL, day date NOT NULL, price decimal(8, 2) NOT NULL,
+                           quantity int NOT NULL, note varchar(30));
+        INSERT INTO sale SELECT seq, seq % 100, '2020-01-01' + INTERVAL seq % 700 DAY, seq * 7919 % 100000 / 100, seq % 9,
+                                concat('note ', seq) FROM seq_1_to_{bench.size(1_000_000)};
+        ANALYZE TABLE sale, store""")
+    db.attach("shop", source.url)
+    # A digest keeps the client's work out of the times.
+    digest = "SELECT count(*), sum(hashtext(r)) FROM ({}) result(r)"
+    for title, (sql, xquery) in PAIRS.items():
+        contenders = {
+            "SQL": functools.partial(db.rows, digest.format(sql)),
+            "XQuery": functools.partial(db.rows, digest.format("SELECT * FROM vdb_xquery(%s)"), xquery),
+        }
+        bench.compare(title, contenders)

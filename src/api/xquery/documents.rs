@@ -1,0 +1,156 @@
+//! Parses documents, and keeps the trees of those that are likely to be asked for again.
+
+use std::cell::RefCell;
+use std::io::Cursor;
+use std::path::Path;
+use std::rc::Rc;
+
+use vdb_model::{Document, DocumentData};
+use vdb_xdm::{Builder, Node, Result, Str, err};
+use vdb_xml::{Neighbours, Reader};
+use vdb_xquery::relational::DocumentOrigin;
+
+use super::errors::from_host;
+use crate::link::Link;
+use crate::pg::reuse::StoredId;
+use crate::pg::{Call, Oid, backend, memory};
+
+/// More trees than this are not kept, however small.
+const MAX_TREES: usize = 100_000;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    /// Two users' mappings may lead to different documents.
+    InSource {
+        server: u32,
+        user: Oid,
+        origin: DocumentOrigin,
+    },
+    InTable(StoredId),
+}
+
+struct Kept {
+    version: String,
+    document: Node,
+    last_used: u64,
+}
+
+#[derive(Default)]
+struct Cache {
+    trees: std::collections::HashMap<Key, Kept>,
+    bytes: usize,
+    clock: u64,
+}
+
+thread_local! {
+    static CACHE: RefCell<Cache> = RefCell::default();
+}
+
+impl Cache {
+    /// Drops the tree of any other version, before its successor is parsed.
+    fn get(&mut self, key: &Key, version: &str) -> Option<Node> {
+        self.clock += 1;
+        let kept = self.trees.get_mut(key)?;
+        if kept.version == version {
+            kept.last_used = self.clock;
+            return Some(kept.document.clone());
+        }
+        self.bytes -= self.trees.remove(key)?.document.tree().memory_size();
+        None
+    }
+
+    fn put(&mut self, key: Key, version: &str, document: &Node) {
+        self.bytes += document.tree().memory_size();
+        self.trees.insert(
+            key,
+            Kept {
+                version: version.into(),
+                document: document.clone(),
+                last_used: self.clock,
+            },
+        );
+        while self.bytes > memory::xquery_limit() / 2 || self.trees.len() > MAX_TREES {
+            // The older half goes at once, so that many small documents do not each pay for a search.
+            let mut uses: Vec<u64> = self.trees.values().map(|kept| kept.last_used).collect();
+            let middle = (uses.len() - 1) / 2;
+            let newest_dropped = *uses.select_nth_unstable(middle).1;
+            self.trees.retain(|_, kept| kept.last_used > newest_dropped);
+            self.bytes = self
+                .trees
+                .values()
+                .map(|kept| kept.document.tree().memory_size())
+                .sum();
+        }
+    }
+}
+
+fn cached(key: Key, version: Option<&str>, parse: impl FnOnce() -> Result<Node>) -> Result<Node> {
+    let Some(version) = version else {
+        return parse();
+    };
+    if let Some(document) = CACHE.with_borrow_mut(|cache| cache.get(&key, version)) {
+        return Ok(document);
+    }
+    let document = parse()?;
+    CACHE.with_borrow_mut(|cache| cache.put(key, version, &document));
+    Ok(document)
+}
+
+/// An `xml` argument as a document node.
+pub fn argument(call: &Call, index: usize) -> Result<Option<Node>> {
+    // The type also holds content that is no document, such as text or several elements.
+    let parse = |text: String| match vdb_xdm::parse_document(&text, None) {
+        Err(error) if !error.fatal => vdb_xdm::parse_fragment(&text, None).map_err(|_| error),
+        parsed => parsed,
+    };
+    match call.stored_id(index) {
+        Some(id) => cached(Key::InTable(id), Some(""), || {
+            parse(call.text(index).unwrap_or_default())
+        })
+        .map(Some),
+        None => call.text(index).map(parse).transpose(),
+    }
+}
+
+/// A document of a source, whose statement has begun.
+pub fn of_source(link: &Link, server: u32, collection: &str, document: &Document) -> Result<Node> {
+    let origin = DocumentOrigin {
+        collection: collection.into(),
+        name: document.name.clone(),
+    };
+    let key = Key::InSource {
+        server,
+        user: backend::current_user(),
+        origin: origin.clone(),
+    };
+    cached(key, document.version.as_deref(), || {
+        let data = link
+            .call(|session| session.document(&document.name))
+            .map_err(from_host)?;
+        let root = parse(data, &origin)?;
+        root.tree().set_origin(Rc::new(origin));
+        Ok(root)
+    })
+}
+
+fn parse(data: DocumentData, origin: &DocumentOrigin) -> Result<Node> {
+    let uri = Str::from(format!("{}/{}", origin.collection, origin.name));
+    let reader = match data {
+        DocumentData::File { path, root } => Reader::open(&path, Neighbours::within(&root)),
+        DocumentData::Bytes(bytes) => Reader::new(
+            Cursor::new(bytes),
+            Path::new(&origin.name),
+            Neighbours::default(),
+        ),
+    };
+    let mut builder = Builder::new();
+    builder.set_document_uri(Some(uri.clone()));
+    builder.set_base_uri(Some(uri.clone()));
+    let parsed = reader
+        .map_err(|error| err!(FODC0002, "{error}"))
+        .and_then(|mut reader| builder.read_document(&mut reader));
+    parsed.map_err(|mut error| {
+        error.message = format!("document \"{uri}\": {}", error.message);
+        error
+    })
+}

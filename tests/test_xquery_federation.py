@@ -1,0 +1,296 @@
+"""common-schema(): what is pushed down, and that pushing it down never changes an answer."""
+
+import random
+
+import pytest
+
+from harness import give
+
+EMPLOYEE = "common-schema()/RDB/hr/employee/row"
+SALARY = "common-schema()/RDB/pay/salary/row"
+ORG = "common-schema()/XMLDB/org/org.xml"
+ITEM = "common-schema()/RDB/public/item/row"
+
+
+@pytest.fixture
+def company(db, mariadb, sqlite, folder):
+    """MariaDB, SQLite, XML and a local table, with the values on which SQL and XQuery could differ."""
+    mariadb.run("""
+        CREATE TABLE employee (id int PRIMARY KEY, name varchar(20), dept int, born date, `pay grade` char(3));
+        INSERT INTO employee VALUES (1, 'Ann', 10, '1980-02-29', 'A'), (2, 'ann', 10, NULL, 'B'), (3, 'Bob ', 20, '1990-01-01', NULL),
+            (4, NULL, NULL, '1975-12-31', 'A'), (5, '', 20, '1990-01-01', ''), (6, 'É%_<&', 30, '2001-07-04', 'C')""")
+    sqlite.run("""
+        CREATE TABLE salary (id integer PRIMARY KEY, employee integer, salary integer NOT NULL);
+        INSERT INTO salary VALUES (1, 2, 300), (2, 1, 250), (3, 1, 100), (4, NULL, 250), (5, 6, 900)""")
+    (folder / "org.xml").write_text(
+        '<org><department name="Development 1"><director>1</director></department>'
+        '<department name="Consulting"><director>3</director></department></org>'
+    )
+    (folder / "old.xml").write_text('<org><department name="Closed"><director>6</director></department></org>')
+    db.attach("hr", mariadb.url)
+    db.attach("pay", sqlite.url)
+    db.attach("org", f"xml://{folder}")
+    db.run("""
+        CREATE TYPE size AS ENUM ('small', 'large');
+        CREATE TABLE item (id int8 PRIMARY KEY, price numeric(6, 2), weight float8, ratio float4, sold bool, at timestamptz,
+                           size size, code char(3), label text COLLATE "POSIX", tag uuid, data bytea, wait interval);
+        INSERT INTO item VALUES
+            (3, 1.50, 'NaN', 0.1, true, '2020-01-01 00:00:00.5+02', 'small', 'a', 'B', gen_random_uuid(), '\\x00ff', '1 day'),
+            (1, 2, 'Infinity', 'NaN', false, '2020-01-01 00:00+00', 'large', 'a b', 'a', NULL, NULL, '-90 min'),
+            (9007199254740993, 0.1, 0.1, 2, NULL, NULL, NULL, '', '', NULL, '', NULL),
+            (2, NULL, NULL, NULL, true, '1999-12-31 23:59:59+00', 'small', NULL, NULL, NULL, NULL, '1 mon')""")
+    return db
+
+
+def xquery(db, query):
+    return db.column("SELECT * FROM vdb_xquery(%s)", query)
+
+
+def statements(db, query):
+    """The SQL that the query would run."""
+    lines = db.column("SELECT * FROM vdb_xquery_explain(%s)", query)
+    return [line.strip() for line in lines if line.strip().startswith("SELECT")]
+
+
+def test_a_join_of_a_table_and_a_document(company):
+    query = """for $e in common-schema()/RDB/hr/employee/row,
+                   $d in common-schema()/XMLDB/org/org.xml//department
+               where $e/id = $d/director and $d/@name = 'Development 1'
+               return $e/name"""
+    assert xquery(company, query) == ["<name>Ann</name>"]
+    assert "hash join" in "".join(company.column("SELECT * FROM vdb_xquery_explain(%s)", query))
+
+
+def test_values_are_typed_and_null_is_absent(company):
+    assert xquery(company, f"{EMPLOYEE}[id = 2]") == [
+        "<row><id>2</id><name>ann</name><dept>10</dept><pay_x0020_grade>B</pay_x0020_grade></row>"
+    ]
+    assert xquery(company, f"{EMPLOYEE}[1] ! (data(id) instance of xs:int, born + xs:dayTimeDuration('P1D'))") == [
+        "true",
+        "1980-03-01",
+    ]
+    assert "XPTY0004" in company.error("SELECT vdb_xquery(%s)", f"{EMPLOYEE}[id = '1']")
+
+
+PUSHED = {
+    f"{EMPLOYEE}[id = 2]/name": "SELECT t1.name FROM hr.employee t1 WHERE t1.id = 2 ORDER BY t1.id",
+    f"count({EMPLOYEE}[dept = (10, 20)][not(born)])": (
+        "SELECT count(*) FROM hr.employee t1 WHERE t1.dept IN (10, 20) AND t1.born IS NULL"
+    ),
+    "sum(common-schema()//salary/row/salary)": "SELECT sum(t1.salary) FROM pay.salary t1",
+    f"exists({EMPLOYEE}[starts-with(name, 'A')])": "SELECT  FROM hr.employee t1 WHERE t1.name LIKE 'A%' LIMIT 1",
+    f"(for $s in {SALARY} order by $s/salary descending return $s/id)[position() = 2 to 3]": (
+        "SELECT t1.id FROM pay.salary t1 ORDER BY t1.salary DESC, t1.id LIMIT 2 OFFSET 1"
+    ),
+    f"for $e in {EMPLOYEE}, $s in {SALARY} where $s/employee = $e/id and $s/salary > 200 return $e/name": (
+        "SELECT t1.name FROM hr.employee t1, pay.salary t2 WHERE t2.salary > 200 AND t2.employee = t1.id ORDER BY t1.id, t2.id"
+    ),
+    f"for $s in {SALARY} group by $e := $s/employee return <e id='{{$e}}'>{{count($s), max($s/salary)}}</e>": (
+        "SELECT t1.employee, count(*), max(t1.salary) FROM pay.salary t1 GROUP BY t1.employee ORDER BY t1.employee NULLS FIRST"
+    ),
+    "declare variable $hr := common-schema()/RDB/hr; let $all := $hr/employee/row for $e in $all "
+    "let $b := $e/born where $b > xs:date('1985-01-01') return $b": (
+        "SELECT t1.born FROM hr.employee t1 WHERE t1.born > '1985-01-01' ORDER BY t1.id"
+    ),
+}
+
+
+def test_what_becomes_sql(company):
+    assert {query: statements(company, query) for query in PUSHED} == {query: [sql] for query, sql in PUSHED.items()}
+    lines = company.column("""SELECT * FROM vdb_xquery_explain(%s, '{"n": "O''x"}')""", f"{EMPLOYEE}[name = $n]/id")
+    assert "t1.name = 'O''x'" in "".join(lines)
+
+
+def test_rows_that_fail_a_condition_are_never_built(db):
+    db.run("CREATE TABLE t AS SELECT i AS id, repeat('x', 100) AS pad FROM generate_series(1, 50000) i")
+    db.run("SET vdb.xquery_memory = '1MB'")
+    rows = "common-schema()/RDB/public/t/row"
+    assert xquery(db, f"{rows}[id = 7]/string-length(pad)") == ["100"]
+    assert xquery(db, f"let $top := max({rows}/id) return {rows}[id = $top]/string-length(pad)") == ["100"]
+    assert db.error("SELECT vdb_xquery(%s)", f"{rows}[id mod 50000 = 7]/string-length(pad)").sqlstate == "53200"
+
+
+SAME_AS_EXPORT = [
+    "common-schema()",
+    "common-schema()//salary",
+    "common-schema()//salary/row[salary > 200]",
+    "common-schema()//row[id = 1]/*[2]",
+    "common-schema()/RDB/*/*/row[2]",
+    "count(common-schema()//row), count(common-schema()//*), count(common-schema()//director)",
+    "common-schema()/*/*/*/name()",
+    "for $t in common-schema()/RDB/*/* return <t n='{name($t)}'>{count($t/row)}</t>",
+    "common-schema()/XMLDB/org/*/org/department/@name/string()",
+    "common-schema()//department[director = 6]/ancestor::*/name()",
+    "common-schema()//director/../@name/string()",
+    "(common-schema()//director | common-schema()//dept)/string()",
+    f"{ORG}//director[1]/following::*/name(), {ORG}/org/preceding::director",
+    f"{EMPLOYEE}[name = 'ann']/id, {EMPLOYEE}[name = 'Bob']/id, {EMPLOYEE}[name < 'a']/id, {EMPLOYEE}[name != 'Ann']/id",
+    f"{EMPLOYEE}[contains(name, '%_')]/id, {EMPLOYEE}[ends-with(name, '')]/id, {EMPLOYEE}[name/text() != 'Ann']/id",
+    f"{EMPLOYEE}[not(dept = 10)]/id, {EMPLOYEE}[not(nothing = 1)]/id, {EMPLOYEE}[dept = ()]",
+    f"{EMPLOYEE}[3]/following-sibling::row/id, {EMPLOYEE}[last()]/../name(), root({EMPLOYEE}[1])/name()",
+    f"{EMPLOYEE}[id = 1] is {EMPLOYEE}[name = 'Ann'], count({EMPLOYEE}[dept = 10] | {EMPLOYEE}[id < 4])",
+    f"{EMPLOYEE}[dept = 20] except {EMPLOYEE}[name = '']",
+    f"({EMPLOYEE}/born)[3], ({EMPLOYEE}/born)[position() > 3], {EMPLOYEE}/born[3], subsequence({EMPLOYEE}, 2, 2)/id",
+    f"{EMPLOYEE}[position() <= 4][dept = 20]/id, {EMPLOYEE}[dept = 20][2]/id, count({EMPLOYEE}[position() < 3])",
+    f"{EMPLOYEE}/dept[. > 10], {EMPLOYEE}[1]/name/following-sibling::*",
+    f"(for $e in {EMPLOYEE} order by $e/name descending return $e)/id",
+    f"for $e in {EMPLOYEE} order by $e/name empty greatest return $e/id",
+    f"for $e at $i in {EMPLOYEE} where $e/dept = 20 return $i",
+    f"(for $e in {EMPLOYEE}, $s in {SALARY} where $s/employee = $e/id return $e)/id",
+    f"for $s in {SALARY}, $e in {EMPLOYEE}, $o in {EMPLOYEE} where $s/employee = $e/id and $o/dept = $e/dept return ($s/id, $o/name)",
+    f"for $e in {EMPLOYEE} let $s := {SALARY}[employee = $e/id] return <e>{{$e/id, sum($s/salary)}}</e>",
+    f"for $e in {EMPLOYEE} group by $d := $e/dept order by $d return <d k='{{$d}}' n='{{count($e/born)}}'>{{avg($e/id)}}</d>",
+    f"for $e in {EMPLOYEE} group by $d := $e/dept order by $d return <d>{{$e/id}}</d>",
+    f"sum({SALARY}[id > 99]/salary), avg({SALARY}[id > 99]/salary), avg({SALARY}/salary), sum({SALARY}/(salary * 2))",
+    f"sort(distinct-values({EMPLOYEE}/name)), {SALARY}[salary = max({SALARY}/salary)]/id",
+    f"{EMPLOYEE}[id = {ORG}//director]/name, some $s in {SALARY} satisfies $s/salary > 800",
+    f"declare function local:up($n) {{ $n/../../name() }}; local:up({EMPLOYEE}[1]/id)",
+    f"map {{'k': {EMPLOYEE}[2]}}?k/name, for-each({SALARY}, function($s) {{ $s/salary }}), {SALARY}[1]/path()",
+    f"{ITEM}[weight > 0]/id, {ITEM}[weight != 0.1]/id, {ITEM}[size < 'm']/id, {ITEM}[code = 'a ']/id, {ITEM}[label > 'B']/id",
+    f"{ITEM}[at < xs:dateTime('2020-01-01T00:00:00Z')]/id, {ITEM}[sold = true()]/id, {ITEM}[sold]/id",
+]
+
+
+def test_each_query_gives_what_it_gives_over_the_export(company):
+    company.run("CREATE TEMP TABLE export AS SELECT vdb_export() AS x")
+    for query in SAME_AS_EXPORT:
+        # A copy of the root element has no document above it, just as common-schema() has none.
+        reference = "declare variable $vdb := <vdb>{/vdb/*}</vdb>; " + query.replace("common-schema()", "$vdb")
+        expected = company.column("SELECT r FROM export, vdb_xquery(%s, context => x) r", reference)
+        assert expected and xquery(company, query) == expected, query
+
+
+NUMBERS = [
+    "0",
+    "1",
+    "2",
+    "10",
+    "250",
+    "0.1",
+    "1.5",
+    "2e0",
+    "0.1e0",
+    "xs:float(0.1)",
+    "9007199254740992e0",
+    "xs:double('NaN')",
+]
+STRINGS = ["''", "'a'", "'a '", "'Ann'", "'ann'", "'Bob'", "'B'", "'small'", "'É'", "'%'"]
+MOMENTS = ["xs:dateTime('2020-01-01T00:00:00Z')", "xs:dateTime('2019-12-31T22:00:00.5')"]
+DAYS = ["xs:date('1990-01-01')", "xs:date('1980-02-29+05:00')", "xs:untypedAtomic('1985-01-01')"]
+COLUMNS = {
+    EMPLOYEE: {"id": NUMBERS, "dept": NUMBERS, "name": STRINGS, "pay_x0020_grade": STRINGS, "born": DAYS},
+    SALARY: {"id": NUMBERS, "employee": NUMBERS, "salary": NUMBERS},
+    ITEM: {
+        **dict.fromkeys(["id", "price", "weight", "ratio"], NUMBERS),
+        **dict.fromkeys(["size", "code", "label", "tag"], STRINGS),
+        "sold": ["true()", "false()"],
+        "at": MOMENTS,
+    },
+}
+
+
+def random_condition(rng, table, row, depth=2):
+    column, values = rng.choice(list(COLUMNS[table].items()))
+    operator, value = rng.choice(["=", "!=", "<", "<=", ">", ">="]), rng.choice(values)
+    choices = [f"{row}/{column} {operator} {value}", f"({value}, {rng.choice(values)}) {operator} {row}/{column}"]
+    choices += [f"{row}/{column}", f"{row}/{column} {operator} {row}/{column}"]
+    if values is STRINGS:
+        choices += [f"{rng.choice(['contains', 'starts-with', 'ends-with'])}({row}/{column}, {value})"]
+        choices += [f"{row}/{column}/text() {operator} {value}", f"{row}/{column} le {value}"]
+    if values is NUMBERS:
+        choices += [f"{row}/{column} * {rng.choice(values)} - 1 {operator} {value}", f"{row}/{column} mod 2 = 0"]
+    if depth:
+        left, right = (random_condition(rng, table, row, depth - 1) for _ in range(2))
+        choices += [f"not({left})", f"({left} and {right})", f"({left} or {right})"]
+    return rng.choice(choices)
+
+
+def random_query(rng):
+    table, other = rng.choices(list(COLUMNS), k=2)
+    key, column = rng.choices(list(COLUMNS[table]), k=2)
+    number = rng.choice([name for name, values in COLUMNS[table].items() if values is NUMBERS])
+    clauses = f"for $a in {table}[{random_condition(rng, table, '.', 0)}] where {random_condition(rng, table, '$a')}"
+    if rng.random() < 0.3:
+        clauses += f" for $b in {other} where $b/id = $a/{number} and {random_condition(rng, other, '$b', 1)}"
+    order = f"order by $a/{key} {rng.choice(['ascending', 'descending'])} empty {rng.choice(['least', 'greatest'])}"
+    aggregate = rng.choice(["count", "sum", "avg", "min", "max"])
+    return rng.choice(
+        [
+            f"{clauses} return $a",
+            f"{clauses} {order} return $a/id",
+            f"({clauses} {order} return $a/{column})[position() {rng.choice(['<=', '>', '='])} 2]",
+            f"{aggregate}({clauses} return $a/{number})",
+            f"{rng.choice(['min', 'max', 'count', 'empty'])}({clauses} return $a/{column})",
+            f"{clauses} group by $k := $a/{key} order by $k return <g k='{{$k}}'>{{{aggregate}($a/{number})}}</g>",
+        ]
+    )
+
+
+def test_random_queries_give_what_they_give_without_pushdown(company):
+    rng = random.Random(5)
+    pushed = 0
+    for _ in range(400):
+        query = random_query(rng)
+        # Through a map, the planner cannot see where the path starts.
+        opaque = query.replace("common-schema()", "map {1: common-schema()/RDB}?1/..")
+        assert xquery(company, query) == xquery(company, opaque), query
+        pushed += "WHERE" in "".join(statements(company, query))
+    assert pushed > 300
+    assert "WHERE" not in "".join(statements(company, opaque))
+
+
+def test_sources_that_cannot_match_are_not_contacted(company, folder):
+    (folder / "org.xml").write_text("<broken")
+    company.run("ALTER SERVER hr OPTIONS (SET url 'sqlite:///nowhere/at/all.db')")
+    assert xquery(company, "count(common-schema()//salary/row)") == ["5"]
+    assert xquery(company, "common-schema()/RDB/*/*/name()") == ["employee", "salary", "item"]
+    assert "org/org.xml" in company.error("SELECT vdb_xquery('common-schema()//director')")
+
+
+def test_an_unknown_name_draws_a_warning(company):
+    assert xquery(company, "common-schema()/RDB/hr/employe/row") == []
+    assert xquery(company, f"for $e in {EMPLOYEE}\nreturn $e/Name") == []
+    assert xquery(company, f"{EMPLOYEE}[@id = 1]") == []
+    assert len(xquery(company, "common-schema()//row[name = 'Ann']")) == 1
+    first, second, third = company.notices[-3:]
+    assert 'no element "employe" there; did you mean "employee"' in first
+    assert "line 2, column 11" in second and 'did you mean "name"' in second
+    assert "a column is a child element" in third
+
+
+def test_documents_by_uri_and_after_an_outside_edit(company, folder):
+    count = "count(doc('org/org.xml')//department), count(collection('org')//department)"
+    assert xquery(company, count) == ["2", "3"]
+    (folder / "org.xml").write_text("<org/>")
+    give(folder)
+    assert xquery(company, count) == ["0", "1"]
+    assert 'did you mean "org.xml"' in company.error("""SELECT vdb_xquery('doc("org/orgg.xml")')""")
+    assert "FODC0002" in company.error("""SELECT vdb_xquery('doc("org/../org/org.xml")')""")
+
+
+def test_privileges_and_row_security_hold(company):
+    reader = company.new_role()
+    tables = "common-schema()/*/*/*/name()"
+    assert xquery(reader, tables) == []
+    assert "FODC0002" in reader.error("""SELECT vdb_xquery('doc("org/org.xml")')""")
+    company.run(f"""
+        GRANT SELECT (id, price) ON item TO {reader.user};
+        ALTER TABLE item ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY cheap ON item USING (price < 2);
+        SELECT vdb_grant('{reader.user}', 'org')""")
+    assert xquery(reader, tables) == ["item", "old.xml", "org.xml"]
+    assert xquery(reader, f"{ITEM}[1], count({ITEM})") == ["<row><id>3</id><price>1.50</price></row>", "2"]
+    assert len(xquery(reader, f"{ORG}//director")) == 2
+    company.run(f"REVOKE SELECT ON org._documents FROM {reader.user}")
+    assert xquery(reader, "common-schema()//director") == []
+    assert "FODC0002" in reader.error("""SELECT vdb_xquery('doc("org/org.xml")')""")
+
+
+def test_a_schema_change_is_seen_at_once(db):
+    names = "common-schema()/RDB/*/*/name()"
+    assert xquery(db, names) == []
+    db.connect().run("CREATE TABLE a (x int)")
+    db.run("BEGIN; CREATE TABLE b (x int)")
+    assert xquery(db, names) == ["a", "b"]
+    db.run("ROLLBACK")
+    assert xquery(db, names) == ["a"]
