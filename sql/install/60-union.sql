@@ -35,7 +35,15 @@ LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
          FROM pg_constraint, unnest(conkey) WITH ORDINALITY k(number, n), pg_attribute
          WHERE conrelid = relation AND contype = 'p' AND attrelid = relation AND attnum = number),
         (SELECT array_agg(attname::text ORDER BY attnum) FROM pg_attribute, pg_options_to_table(attfdwoptions)
-         WHERE attrelid = relation AND NOT attisdropped AND option_name = 'key' AND option_value::boolean))
+         WHERE attrelid = relation AND NOT attisdropped AND option_name = 'key' AND option_value::boolean),
+        -- An import keeps the key in an option, under the source's names.
+        (SELECT CASE count(attname) WHEN count(*) THEN array_agg(attname::text ORDER BY n) END
+         FROM pg_foreign_table, pg_options_to_table(ftoptions) o,
+            jsonb_array_elements_text((CASE o.option_name WHEN 'imported' THEN o.option_value END)::jsonb #> '{primary_key,columns}')
+                WITH ORDINALITY k(remote, n)
+            LEFT JOIN pg_attribute ON attrelid = relation AND NOT attisdropped AND remote = coalesce(
+                (SELECT option_value FROM pg_options_to_table(attfdwoptions) WHERE option_name = 'column_name'), attname)
+         WHERE ftrelid = relation))
 $$;
 COMMENT ON FUNCTION vdb.row_key IS 'The columns that identify a row of a local or foreign table, or NULL';
 

@@ -10,9 +10,11 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     key text[] := coalesce(
         (SELECT array_agg(vdb.column_named(relation, name)) FROM unnest(given) name),
-        vdb.row_key(relation),
+        -- The position of a row in a document says less to a user than an id of its own.
+        nullif(vdb.row_key(relation), '{_id}'),
         (SELECT ARRAY[name] FROM vdb.columns_of(relation) WHERE lower(name) = 'id' OR number = 1 AND name ~* '_id$'
-         ORDER BY lower(name) = 'id' DESC LIMIT 1));
+         ORDER BY lower(name) = 'id' DESC LIMIT 1),
+        vdb.row_key(relation));
 BEGIN
     IF key IS NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = format('%s has no primary key', relation),

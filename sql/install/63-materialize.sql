@@ -62,8 +62,9 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION vdb.forget_checksums IS 'Makes the next refresh undo a write to a copy';
 
+-- The cost makes the planner leave it to the source, however many groups it expects.
 CREATE FUNCTION vdb.row_checksum(VARIADIC "any") RETURNS bigint
-LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'vdb_row_checksum';
+LANGUAGE c STABLE COST 1000 AS 'MODULE_PATHNAME', 'vdb_row_checksum';
 COMMENT ON FUNCTION vdb.row_checksum IS 'A hash of the arguments. In a sum() that a source computes, it is that source''s own';
 
 CREATE FUNCTION vdb.range_of(state vdb.copy_state) RETURNS text
@@ -146,8 +147,8 @@ BEGIN
             trial.range_width := NULL;
         END IF;
         wanted := least(ceil(total / range_rows), most_ranges);
-        EXECUTE format('SELECT ARRAY(SELECT b::text FROM unnest((SELECT percentile_disc($1) WITHIN GROUP (ORDER BY %s) FROM %s)) b '
-                       'WHERE b IS NOT NULL GROUP BY b ORDER BY b)', candidate.sorted, state.origin)
+        EXECUTE format('SELECT ARRAY(SELECT b::text FROM unnest((SELECT percentile_disc($1) WITHIN GROUP (ORDER BY %s) FROM %s)) '
+                       'WITH ORDINALITY p(b, n) WHERE b IS NOT NULL GROUP BY b ORDER BY min(n))', candidate.sorted, state.origin)
             INTO trial.range_bounds USING ARRAY(SELECT n::float8 / wanted FROM generate_series(1, greatest(wanted - 1, 1)) n WHERE wanted > 0);
         IF cardinality(trial.range_bounds) > coalesce(cardinality(state.range_bounds), -1)
             AND vdb.source_computes(vdb.checksum_query(trial, columns))
