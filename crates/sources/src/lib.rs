@@ -15,6 +15,7 @@ pub static DRIVERS: &[&dyn Driver] = &[
     &vdb_source_sqlite::Sqlite,
 
     // XML.
+    &vdb_source_xml::Xml,
 
     // Other files.
     &vdb_source_dbf::DRIVER,

@@ -13,19 +13,14 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
-    /// Any file in or under `folder`.
-    pub fn within(folder: &Path) -> Self {
+    /// Any file in or under the folder `root`. If `root` is a file, only the `.dtd`, `.ent`, `.mod`
+    /// and `.xsd` files in or under its folder.
+    pub fn within(root: &Path) -> Self {
+        let schemas_only = !root.is_dir();
+        let folder = root.parent().filter(|_| schemas_only).unwrap_or(root);
         Self {
             root: folder.canonicalize().ok(),
-            schemas_only: false,
-        }
-    }
-
-    /// The `.dtd`, `.ent`, `.mod` and `.xsd` files in or under `folder`.
-    pub fn schemas_within(folder: &Path) -> Self {
-        Self {
-            schemas_only: true,
-            ..Self::within(folder)
+            schemas_only,
         }
     }
 

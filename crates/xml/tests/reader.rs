@@ -219,7 +219,7 @@ fn entities_reach_only_the_folder() {
     assert_eq!(
         read(
             "SYSTEM 'old/place/a.dtd'",
-            Neighbours::schemas_within(&folder)
+            Neighbours::within(&folder.join("a.xml"))
         )
         .unwrap(),
         "(a|from the DTD)"
@@ -227,7 +227,7 @@ fn entities_reach_only_the_folder() {
     for (system, neighbours) in [
         ("../outside.txt", Neighbours::within(&folder)),
         ("link.txt", Neighbours::within(&folder)),
-        ("part.txt", Neighbours::schemas_within(&folder)),
+        ("part.txt", Neighbours::within(&folder.join("a.xml"))),
         ("part.txt", Neighbours::default()),
     ] {
         assert!(

@@ -20,6 +20,14 @@ pub(super) struct SharedDtd {
 }
 
 impl Reader<'_> {
+    /// The document's `<!DOCTYPE …>` as it is written. It is known from the root's start tag on.
+    pub fn doctype(&self) -> Option<&str> {
+        self.dtd
+            .as_ref()
+            .and(self.shared_dtd.as_ref())
+            .map(|shared| shared.doctype.as_str())
+    }
+
     /// Reads the byte-order mark and the XML declaration.
     pub(super) fn declaration(&mut self) -> Result<()> {
         self.fill()?;
@@ -67,7 +75,7 @@ impl Reader<'_> {
             self.set_value(body);
             Ok((body.start < body.end).then_some(Event::Text))
         } else if rest.starts_with("<!DOCTYPE") && !self.seen_root && self.dtd.is_none() {
-            self.doctype()?;
+            self.read_doctype()?;
             Ok(None)
         } else {
             Err(self.fault(self.at, "this markup is not allowed here"))
@@ -105,7 +113,7 @@ impl Reader<'_> {
         }
     }
 
-    fn doctype(&mut self) -> Result<()> {
+    fn read_doctype(&mut self) -> Result<()> {
         let length = loop {
             if let Some(length) = doctype_length(&self.window.as_bytes()[self.at..]) {
                 break length;

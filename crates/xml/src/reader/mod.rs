@@ -127,11 +127,12 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// Reads text that is already decoded, whatever encoding it declares. It can reach no file.
     pub fn from_text(text: &'a str) -> Result<Self> {
-        Self::over(
-            Input::utf8(Box::new(text.as_bytes())),
-            Path::new(""),
-            Neighbours::default(),
-        )
+        Self::from_text_at(text, Path::new(""), Neighbours::default())
+    }
+
+    /// Reads decoded text as if it were the file at `path`.
+    pub fn from_text_at(text: &'a str, path: &Path, neighbours: Neighbours) -> Result<Self> {
+        Self::over(Input::utf8(Box::new(text.as_bytes())), path, neighbours)
     }
 
     /// Reads the file at `path`.

@@ -1,0 +1,366 @@
+//! One version of one document, and how to read it.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use vdb_model::interrupt::{self, Interrupt};
+use vdb_model::{Error, Result, SqlState};
+use vdb_xml::{ErrorKind, Neighbours, Reader};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// The namespace of `xsi:nil`.
+pub const XSI_NAMESPACE: &str = "http://www.w3.org/2001/XMLSchema-instance";
+
+/// What changes whenever a file does. No program can set the time of the last status change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    device: u64,
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    /// The stamp of a file.
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
+    pub(crate) fn at(path: &Path) -> Option<Self> {
+        path.metadata().ok().as_ref().map(Self::of)
+    }
+
+    /// Whether any write after `now` must change the stamp. File times are coarse, so a second
+    /// write in the same tick as the last would not.
+    pub(crate) fn is_settled(&self, now: SystemTime) -> bool {
+        let (seconds, nanos) = self.changed;
+        let tick = Duration::from_millis(if nanos == 0 { 2000 } else { 20 });
+        let changed = SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanos as u32);
+        changed + tick < now
+    }
+
+    /// Unlike equality, this allows for the file having been unlinked, as a rename over it does.
+    fn same_content(&self, other: &Self) -> bool {
+        Self {
+            changed: other.changed,
+            ..*self
+        } == *other
+    }
+}
+
+/// Where a document's bytes are.
+#[derive(Clone, Debug)]
+pub enum Content {
+    /// In a file. If it is held open, it stays readable after it has been replaced.
+    File {
+        stamp: Stamp,
+        held: Option<Arc<File>>,
+    },
+    /// In memory. `numbers` gives each element's number, in document order, unless they are 1, 2, 3…
+    Memory {
+        bytes: Arc<Vec<u8>>,
+        numbers: Option<Arc<Vec<u32>>>,
+    },
+    /// At a server, from which the collection has yet to fetch it.
+    Remote,
+}
+
+/// A document.
+#[derive(Clone, Debug)]
+pub struct Doc {
+    pub name: String,
+    /// An element's `_id` is this plus its number.
+    pub base: i64,
+    pub content: Content,
+}
+
+impl Doc {
+    /// The [`base`](Self::base) of a document among others. It depends on the name alone, so ids
+    /// do not move when other documents come and go.
+    pub fn base_for(name: &str) -> i64 {
+        (xxh3_64(name.as_bytes()) >> 2) as i64
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        match &self.content {
+            Content::File { stamp, .. } => stamp.size,
+            Content::Memory { bytes, .. } => bytes.len() as u64,
+            Content::Remote => 0,
+        }
+    }
+
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
+        match self.content {
+            Content::File { stamp, .. } => Some(stamp),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn numbers(&self) -> Option<&[u32]> {
+        match &self.content {
+            Content::Memory {
+                numbers: Some(numbers),
+                ..
+            } => Some(numbers),
+            _ => None,
+        }
+    }
+
+    /// Whether the element with this `_id` can be in this document.
+    pub fn may_hold(&self, id: i64) -> bool {
+        id.checked_sub(self.base)
+            .is_some_and(|number| (1..1 << 40).contains(&number))
+    }
+
+    /// The error for a fault that the reader found in this document.
+    pub fn unreadable(&self, error: vdb_xml::Error) -> Error {
+        unreadable(&self.name, &error)
+    }
+
+    /// Moves a reader of this document to the root's start tag.
+    pub(crate) fn read_to_root(&self, reader: &mut Reader<'_>) -> Result<()> {
+        while reader.read().map_err(|error| self.unreadable(error))? != vdb_xml::Event::Start {}
+        Ok(())
+    }
+
+    /// Adds this document's name and the reader's line to `error`.
+    pub(crate) fn locate(&self, reader: &Reader<'_>, lines_back: usize, error: Error) -> Error {
+        let line = reader
+            .position()
+            .line
+            .saturating_sub(lines_back as u64)
+            .max(1);
+        error.at(format_args!("\"{}\", line {line}", self.name))
+    }
+
+    /// The error for this document having changed under a transaction.
+    pub fn changed(&self) -> Error {
+        let message = format!(
+            "could not serialize access: document \"{}\" was changed meanwhile",
+            self.name
+        );
+        Error::new(SqlState::SERIALIZATION_FAILURE, message).with_hint("Run the transaction again.")
+    }
+}
+
+pub(crate) fn unreadable(name: &str, error: &vdb_xml::Error) -> Error {
+    let state = match error.kind() {
+        ErrorKind::Io if interrupt::check().is_err() => return interrupt::canceled(),
+        ErrorKind::Io => SqlState::IO_ERROR,
+        ErrorKind::Malformed => SqlState::INVALID_XML,
+        ErrorKind::Encoding => SqlState::BAD_CHARACTER,
+        ErrorKind::Limit => SqlState::LIMIT_EXCEEDED,
+    };
+    let converted = Error::new(state, format!("\"{name}\", {error}"));
+    match error.hint() {
+        Some(hint) => converted.with_hint(hint),
+        None => converted,
+    }
+}
+
+/// Where documents are, and what they may refer to.
+#[derive(Clone, Debug, Default)]
+pub struct Place {
+    pub(crate) folder: PathBuf,
+    pub(crate) neighbours: Neighbours,
+    /// Whether a file that changed after it was listed is an error, rather than read as it is now.
+    pub(crate) strict: bool,
+}
+
+/// A document's bytes as a stream that can be interrupted.
+pub(crate) struct Bytes {
+    from: Opened,
+    offset: u64,
+    interrupt: Interrupt,
+}
+
+#[derive(Clone)]
+enum Opened {
+    File(Arc<File>, Stamp),
+    Memory(Arc<Vec<u8>>),
+}
+
+impl Read for Bytes {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.interrupt.requested() {
+            return Err(io::Error::other("canceled"));
+        }
+        let count = match &self.from {
+            Opened::File(_, stamp) if self.offset >= stamp.size => 0,
+            Opened::File(file, _) => file.read_at(buffer, self.offset)?,
+            Opened::Memory(bytes) => (&bytes[self.offset as usize..]).read(buffer)?,
+        };
+        self.offset += count as u64;
+        Ok(count)
+    }
+}
+
+impl Place {
+    pub(crate) fn path(&self, doc: &Doc) -> PathBuf {
+        self.folder.join(&doc.name)
+    }
+
+    /// `None` if the file has gone since it was listed.
+    fn open(&self, doc: &Doc) -> Result<Option<Opened>> {
+        let (listed, held) = match &doc.content {
+            Content::Memory { bytes, .. } => return Ok(Some(Opened::Memory(bytes.clone()))),
+            Content::File { stamp, held } => (stamp, held.clone()),
+            Content::Remote => return Err(Error::internal("the document has not been fetched")),
+        };
+        let path = self.path(doc);
+        let opened = held
+            .map_or_else(|| File::open(&path).map(Arc::new), Ok)
+            .and_then(|file| Ok((Stamp::of(&file.metadata()?), file)));
+        match opened {
+            Ok((stamp, _)) if self.strict && !stamp.same_content(listed) => Err(doc.changed()),
+            Ok((stamp, file)) => Ok(Some(Opened::File(file, stamp))),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(Error::io("open", &path, &error))
+            }
+            Err(_) if self.strict => Err(doc.changed()),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Runs `work` on the document's bytes. Also says whether they were those that were listed.
+    fn with_bytes<T>(
+        &self,
+        doc: &Doc,
+        work: impl FnOnce(Bytes) -> Result<T>,
+    ) -> Result<Option<(T, bool)>> {
+        let Some(from) = self.open(doc)? else {
+            return Ok(None);
+        };
+        let result = work(Bytes {
+            from: from.clone(),
+            offset: 0,
+            interrupt: Interrupt::current(),
+        });
+        let Opened::File(file, opened) = from else {
+            return Ok(Some((result?, false)));
+        };
+        // A file rewritten in place may have been read half old and half new.
+        let now = file
+            .metadata()
+            .map_err(|error| Error::io("read", &self.path(doc), &error))?;
+        if !Stamp::of(&now).same_content(&opened) {
+            return Err(doc.changed());
+        }
+        Ok(Some((result?, doc.stamp() == Some(Stamp::of(&now)))))
+    }
+
+    /// All of the document's bytes, as stored; `None` if it has gone.
+    pub fn bytes(&self, doc: &Doc) -> Result<Option<Arc<Vec<u8>>>> {
+        if let Content::Memory { bytes, .. } = &doc.content {
+            return Ok(Some(bytes.clone()));
+        }
+        let read = self.with_bytes(doc, |mut source| {
+            let mut bytes = Vec::with_capacity(doc.size().min(MAX_WHOLE_BYTES) as usize + 1);
+            read_whole(&doc.name, &mut source, &mut bytes)?;
+            Ok(Arc::new(bytes))
+        })?;
+        Ok(read.map(|(bytes, _)| bytes))
+    }
+}
+
+/// The most that is held in memory of one document, to write it or to give it as a value.
+const MAX_WHOLE_BYTES: u64 = 1000 << 20;
+
+pub(crate) fn read_whole(name: &str, source: &mut dyn Read, bytes: &mut Vec<u8>) -> Result<()> {
+    let result = source.take(MAX_WHOLE_BYTES + 1).read_to_end(bytes);
+    interrupt::check()?;
+    result.map_err(|error| Error::io("read", Path::new(name), &error))?;
+    if bytes.len() as u64 > MAX_WHOLE_BYTES {
+        let message = format!("document \"{name}\" is over {} MB", MAX_WHOLE_BYTES >> 20);
+        return Err(Error::new(SqlState::LIMIT_EXCEEDED, message)
+            .with_hint("Its tables can be read, but it cannot be written or read whole."));
+    }
+    Ok(())
+}
+
+/// Reads documents one after another with one [`Reader`], so that its name numbers hold for all.
+pub struct Documents<'p> {
+    place: &'p Place,
+    reader: Option<Reader<'static>>,
+    /// Whether every document read so far was a file, exactly as listed.
+    pub(crate) as_listed: bool,
+    /// The paths looked at for their DTDs and entities.
+    pub(crate) consulted: std::collections::BTreeSet<PathBuf>,
+}
+
+impl<'p> Documents<'p> {
+    /// Ready to read documents in `place`.
+    pub fn new(place: &'p Place) -> Self {
+        Self {
+            place,
+            reader: None,
+            as_listed: true,
+            consulted: std::collections::BTreeSet::new(),
+        }
+    }
+
+    /// Runs `work` on a reader at the start of `doc`; `None` if it has gone.
+    pub fn read<T>(
+        &mut self,
+        doc: &Doc,
+        work: impl FnOnce(&mut Reader<'static>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let path = self.place.path(doc);
+        let done = self.place.with_bytes(doc, |bytes| {
+            let reader = match &mut self.reader {
+                Some(reader) => reader.restart(bytes, &path).map(|()| reader),
+                none => Reader::new(bytes, &path, self.place.neighbours.clone())
+                    .map(|new| none.insert(new)),
+            };
+            let reader = reader.map_err(|error| doc.unreadable(error))?;
+            let result = work(reader);
+            self.consulted.extend(reader.consulted().iter().cloned());
+            result
+        })?;
+        self.as_listed &= matches!(done, Some((_, true)));
+        Ok(done.map(|(result, _)| result))
+    }
+}
+
+/// Whether the current start tag has `xsi:nil="true"`.
+#[inline]
+pub(crate) fn is_nil(reader: &Reader<'_>) -> bool {
+    reader.attributes().any(|attribute| {
+        let name = reader.name_of(attribute.name);
+        name.local() == "nil"
+            && name.namespace() == XSI_NAMESPACE
+            && matches!(vdb_xml::trim_space(attribute.value), "true" | "1")
+    })
+}
+
+/// Splits documents into runs that are read, and cached, together. A run ends at a name with a
+/// certain hash, so adding or changing a document disturbs only its neighbours.
+pub(crate) fn segments(docs: &[Doc]) -> Vec<&[Doc]> {
+    const RUN_BYTES: u64 = 8 << 20;
+    const ALONE_BYTES: u64 = 1 << 20;
+    const RUN_LENGTH: i64 = 512;
+    let alone = |doc: &Doc| doc.size() >= ALONE_BYTES || doc.stamp().is_none();
+    let mut bytes = 0;
+    let together = |last: &Doc, next: &Doc| {
+        bytes += last.size();
+        let goes_on =
+            !alone(last) && !alone(next) && bytes < RUN_BYTES && last.base % RUN_LENGTH != 0;
+        if !goes_on {
+            bytes = 0;
+        }
+        goes_on
+    };
+    docs.chunk_by(together).collect()
+}

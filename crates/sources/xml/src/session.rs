@@ -1,0 +1,339 @@
+//! The source `xml://`: a session with a folder or a file.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use vdb_model::write::{Change, ChangedFile, Outcome, Protocol, Seal, Writer};
+use vdb_model::{
+    Branch, Catalog, Config, Document, DocumentData, Error, ImportRequest, Index, Isolation,
+    Options, Param, Query, Result, Session, Sink, SqlState, Statement, Statistics, Table, Traffic,
+};
+
+use crate::doc::{Content, Doc, Place};
+use crate::edit::{Collection, Editor, Fetched};
+use crate::folder::Folder;
+use crate::grammar::Grammars;
+use crate::infer::{self, Inference};
+use crate::layout::Layout;
+use crate::read::Scan;
+use crate::read::cache::Cache;
+use crate::text::Plain;
+
+const DEFAULT_CACHE_MEGABYTES: u64 = 1024;
+/// The planner looks at no more documents than this.
+const ESTIMATED_DOCUMENTS: usize = 256;
+/// A guess, for a table that has not been scanned.
+const BYTES_PER_ROW: f64 = 500.0;
+
+/// The folder, as the current statement or transaction sees it.
+#[derive(Clone)]
+struct View {
+    folder: Folder,
+    snapshot: Option<Arc<Vec<Doc>>>,
+    /// Whether the snapshot lasts as long as the transaction.
+    keeps_snapshot: bool,
+}
+
+impl Collection for View {
+    fn place(&self) -> Place {
+        Place {
+            strict: self.keeps_snapshot,
+            ..self.folder.place.clone()
+        }
+    }
+
+    fn stored(&mut self) -> Result<Arc<Vec<Doc>>> {
+        match &self.snapshot {
+            Some(snapshot) => Ok(snapshot.clone()),
+            None => Ok(self
+                .snapshot
+                .insert(Arc::new(self.folder.snapshot()?))
+                .clone()),
+        }
+    }
+
+    fn fetch(&mut self, doc: &Doc) -> Result<Fetched> {
+        // The rows to change were read from the listed version, so only that will do.
+        let place = Place {
+            strict: true,
+            ..self.place()
+        };
+        let bytes = place.bytes(doc)?.filter(|_| self.is_current(doc));
+        Ok(Fetched {
+            bytes: bytes.ok_or_else(|| doc.changed())?,
+            numbers: None,
+        })
+    }
+
+    fn admit(&self, name: &str) -> Result<i64> {
+        self.folder
+            .check_name(name)
+            .map(|()| self.folder.base_for(name))
+    }
+}
+
+impl View {
+    fn is_current(&self, doc: &Doc) -> bool {
+        doc.stamp() == crate::doc::Stamp::at(&self.folder.place.path(doc))
+    }
+}
+
+pub(crate) struct FolderSession {
+    view: View,
+    options: Options,
+    cache: Cache,
+    lock_timeout: Duration,
+    single_scan: bool,
+    editor: Editor,
+    /// Held from a transaction's first write to its end.
+    lock: Option<File>,
+    bytes_parsed: u64,
+}
+
+impl FolderSession {
+    pub fn open(config: &Config) -> Result<Self> {
+        let megabytes = config
+            .options
+            .count("cache_size")?
+            .unwrap_or(DEFAULT_CACHE_MEGABYTES);
+        Ok(Self {
+            view: View {
+                folder: Folder::open(config)?,
+                snapshot: None,
+                keeps_snapshot: false,
+            },
+            options: config.options.clone(),
+            cache: Cache {
+                folder: config.cache_dir.join("xml"),
+                limit: megabytes.saturating_mul(1 << 20),
+            },
+            lock_timeout: config.lock_timeout,
+            single_scan: false,
+            editor: Editor::new(Grammars::new(config.options.get("schema"))),
+            lock: None,
+            bytes_parsed: 0,
+        })
+    }
+
+    /// The documents, with the transaction's own writes.
+    fn docs(&mut self) -> Result<Arc<Vec<Doc>>> {
+        self.editor.settle(&mut self.view)?;
+        Ok(self.editor.view(self.view.stored()?))
+    }
+
+    fn finish_writing(&mut self) -> Result<()> {
+        self.editor.clear();
+        (self.lock, self.view.snapshot) = (None, None);
+        Ok(())
+    }
+}
+
+impl Session for FolderSession {
+    fn catalog(&mut self, request: &ImportRequest<'_>) -> Result<Catalog> {
+        let mut inference = Inference::new(&self.options, request.options)?;
+        let docs = self.editor.view(Arc::new(self.view.folder.snapshot()?));
+        inference.add(&self.view.folder.place, &docs)?;
+        self.bytes_parsed += docs.iter().map(Doc::size).sum::<u64>();
+        inference.catalog(&self.view.folder.place)
+    }
+
+    fn inspect(&mut self, table: &mut Table) -> Result<Statistics> {
+        let layout = Layout::new(table)?;
+        layout.complete(table);
+        let docs = self.view.folder.some(ESTIMATED_DOCUMENTS)?;
+        let is_all = docs.len() < ESTIMATED_DOCUMENTS;
+        let scale = if is_all { 1.0 } else { 20.0 };
+        let mut statistics = Statistics::default();
+        if layout.is_documents() {
+            statistics.rows = Some(docs.len() as f64 * scale);
+            return Ok(statistics);
+        }
+        let guess: f64 = docs
+            .iter()
+            .map(|doc| (doc.size() as f64 / BYTES_PER_ROW).max(1.0))
+            .sum();
+        statistics.rows = Some(guess * scale);
+        let scan =
+            Scan::of(layout, Vec::new()).with_cache(&self.cache, &self.view.folder.root, table)?;
+        if let Some((rows, indexed)) = scan.cached(&docs).filter(|_| is_all) {
+            statistics.rows = Some(rows as f64);
+            let index = |&column: &usize| Index {
+                columns: vec![column],
+                unique: table.row_key() == Some(vec![column]),
+                clustered: false,
+            };
+            statistics.indexes = indexed.iter().map(index).collect();
+        }
+        Ok(statistics)
+    }
+
+    fn scan(&mut self, query: &Query, params: &[Param], sink: &mut Sink<'_>) -> Result<()> {
+        let scan = Scan::new(query, params)?.with_cache(
+            &self.cache,
+            &self.view.folder.root,
+            query.plain_scan()?.0,
+        )?;
+        let stands_alone = self.single_scan
+            && !self.view.keeps_snapshot
+            && self.lock.is_none()
+            && self.editor.is_empty();
+        let docs = match scan
+            .only_document()
+            .filter(|_| stands_alone)
+            .and_then(|name| self.view.folder.named(name))
+        {
+            Some(doc) => Arc::new(vec![doc]),
+            None => self.docs()?,
+        };
+        let result = scan.run(&self.view.place(), &docs, sink);
+        self.bytes_parsed += scan.parsed();
+        result.map(drop)
+    }
+
+    fn fork(&mut self) -> Option<Box<dyn Session>> {
+        // With operations waiting, the error of one must not be swallowed here.
+        self.editor
+            .is_settled()
+            .then(|| self.view.stored().ok())??;
+        Some(Box::new(Self {
+            view: self.view.clone(),
+            options: self.options.clone(),
+            cache: self.cache.clone(),
+            editor: self.editor.fork(),
+            single_scan: false,
+            lock: None,
+            bytes_parsed: 0,
+            ..*self
+        }))
+    }
+
+    fn begin_statement(&mut self, statement: &Statement) -> Result<()> {
+        self.editor.settle(&mut self.view)?;
+        (self.single_scan, self.view.keeps_snapshot) = (
+            statement.single_scan,
+            statement.isolation != Isolation::ReadCommitted,
+        );
+        self.end_statement()
+    }
+
+    fn end_statement(&mut self) -> Result<()> {
+        self.view.snapshot.take_if(|_| !self.view.keeps_snapshot);
+        Ok(())
+    }
+
+    fn end_transaction(&mut self) -> Result<()> {
+        self.view.keeps_snapshot = false;
+        self.finish_writing()
+    }
+
+    fn writer(&mut self) -> Option<&mut dyn Writer> {
+        Some(self)
+    }
+
+    fn traffic(&self) -> Traffic {
+        Traffic {
+            bytes: self.bytes_parsed,
+            round_trips: 0,
+        }
+    }
+
+    fn documents(&mut self) -> Result<Vec<Document>> {
+        let (docs, now) = (self.docs()?, SystemTime::now());
+        let version = |doc: &Doc| match doc.stamp() {
+            Some(stamp) => stamp.is_settled(now).then(|| format!("{stamp:?}")),
+            None => self
+                .editor
+                .revision(&doc.name)
+                .map(|revision| format!("draft {revision}")),
+        };
+        Ok(docs
+            .iter()
+            .map(|doc| Document {
+                name: doc.name.clone(),
+                version: version(doc),
+            })
+            .collect())
+    }
+
+    fn document(&mut self, name: &str) -> Result<DocumentData> {
+        let (docs, place) = (self.docs()?, self.view.place());
+        let missing = || {
+            Error::new(
+                SqlState::UNDEFINED_FILE,
+                format!("there is no document \"{name}\""),
+            )
+        };
+        let doc = &docs[docs
+            .binary_search_by(|doc| doc.name.as_str().cmp(name))
+            .map_err(|_| missing())?];
+        if matches!(doc.content, Content::File { .. }) && self.view.is_current(doc) {
+            return Ok(DocumentData::File {
+                path: place.path(doc),
+                root: self.view.folder.root.clone(),
+            });
+        }
+        // Bytes have no neighbours, so what the DTD gives must be in them.
+        let bytes = place.bytes(doc)?.ok_or_else(missing)?;
+        Ok(DocumentData::Bytes(
+            Plain::open(&place, name, bytes)?.self_contained(&place)?,
+        ))
+    }
+
+    fn document_schema(&mut self) -> Result<String> {
+        let docs = self.docs()?;
+        infer::document_schema(&self.view.place(), &docs, &mut |doc| Ok(doc.clone()))
+    }
+}
+
+impl Writer for FolderSession {
+    fn protocol(&self) -> Protocol {
+        Protocol::Files(self.view.folder.place.folder.clone())
+    }
+
+    fn begin(&mut self, _branch: &Branch, _marked: bool) -> Result<()> {
+        if self.lock.is_none() {
+            self.lock = Some(self.view.folder.lock(self.lock_timeout)?);
+        }
+        // The writer that held the lock may have committed.
+        self.end_statement()
+    }
+
+    fn apply(&mut self, table: &Table, change: Change<'_>, _returning: bool) -> Result<Outcome> {
+        self.editor.apply(&mut self.view, table, change)
+    }
+
+    fn settle(&mut self) -> Result<()> {
+        self.editor.settle(&mut self.view)
+    }
+
+    fn savepoint(&mut self, id: u32) -> Result<()> {
+        self.editor.savepoint(&mut self.view, id)
+    }
+
+    fn release(&mut self, id: u32) -> Result<()> {
+        self.editor.release(id);
+        Ok(())
+    }
+
+    fn rollback_to(&mut self, id: u32) -> Result<()> {
+        self.editor.rollback_to(id);
+        Ok(())
+    }
+
+    fn prepare(&mut self, _seal: Option<&Seal>) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.finish_writing()
+    }
+
+    fn rollback(&mut self) -> Result<()> {
+        self.finish_writing()
+    }
+
+    fn changed_files(&mut self) -> Result<Vec<ChangedFile>> {
+        self.editor.changed(&mut self.view)
+    }
+}
