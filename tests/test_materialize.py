@@ -71,7 +71,7 @@ def test_only_changed_ranges_move(db, mariadb, key, key_type):
         return mariadb.value(counter) - before
 
     # The planner's sample of 1,000 rows is a fixed cost, which would loom large in so small a table.
-    db.plan("SELECT * FROM src.t WHERE n < 5")
+    db.plan("SELECT a FROM src.t WHERE n < 5 GROUP BY a")
     whole = bytes_sent("SELECT vdb_materialize('copy', 'src.t')")
     mariadb.run(f"UPDATE t SET a = 'new' WHERE n IN {tuple(random.Random(1).sample(range(20_000), 3))}")
     assert bytes_sent("SELECT vdb_refresh('copy')") < whole * 0.05
