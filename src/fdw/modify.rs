@@ -12,7 +12,10 @@ use vdb_model::{Batch, Error, Query, Result, SqlState, Value};
 
 use crate::link::{self, Hold, Remote};
 use crate::pg::{Oid, backend, catalog};
-use crate::txn::{self, Part, Target};
+use crate::txn::{self, Bulk, Part, Target};
+
+/// Fewer rows than this are written faster one by one than under a savepoint.
+const BULK_ROWS: usize = 32;
 
 /// What a statement does to a table.
 pub struct Request {
@@ -29,6 +32,7 @@ pub struct Request {
     pub triggered: bool,
     /// Whether the plan may give a row more than once.
     pub joined: bool,
+    pub bulk: Option<Bulk>,
 }
 
 /// What became of a row.
@@ -55,10 +59,12 @@ pub struct Modify {
     seen: Option<HashSet<u128>>,
     /// Whether the statement also reads the source, and so must not see these writes.
     deferred: bool,
+    bulk: Option<Bulk>,
+    rows: usize,
 }
 
 impl Modify {
-    pub fn begin(request: &Request) -> Result<Self> {
+    pub fn begin(request: Request) -> Result<Self> {
         let link = link::get(catalog::foreign_table(request.table).server, request.user)?;
         txn::check_writable(&link.source)?;
         let remote = link.table(request.table)?;
@@ -81,6 +87,8 @@ impl Modify {
             triggered: request.triggered,
             seen: request.joined.then(HashSet::new),
             deferred: false,
+            bulk: request.bulk.filter(|_| !request.triggered),
+            rows: 0,
             remote,
         })
     }
@@ -153,6 +161,7 @@ impl Modify {
             Operation::Update => self.set[at] || self.triggered && new[at] != old[at],
             Operation::Delete => false,
         };
+        self.rows += 1;
         self.shape.clear();
         self.shape.extend((0..self.set.len()).filter(sent));
         let hold_back = self.deferred || self.target.skip_conflicts;
@@ -168,7 +177,13 @@ impl Modify {
 
     /// Ends the statement, whose errors must be raised by now.
     pub fn finish(&mut self) -> Result<()> {
-        self.part.take().map_or(Ok(()), |part| part.flush())
+        let Some(part) = self.part.take() else {
+            return Ok(());
+        };
+        if let Some(bulk) = self.bulk.as_ref().filter(|_| self.rows >= BULK_ROWS) {
+            part.send_in_bulk(&self.target, bulk, self.rows)?;
+        }
+        part.flush()
     }
 }
 
@@ -181,7 +196,7 @@ pub fn truncate(tables: &[Oid], restart_identity: bool) -> Result<()> {
         );
     }
     let begin = |&table: &Oid| {
-        Modify::begin(&Request {
+        Modify::begin(Request {
             table,
             user: backend::current_user(),
             operation: Operation::Delete,
@@ -190,25 +205,39 @@ pub fn truncate(tables: &[Oid], restart_identity: bool) -> Result<()> {
             returning: false,
             triggered: false,
             joined: false,
+            bulk: Some(Bulk {
+                set: None,
+                filter: Vec::new(),
+            }),
         })
     };
-    let mut left = tables.iter().map(begin).collect::<Result<Vec<_>>>()?;
+    let with_parents = |table| {
+        let modify = begin(table)?;
+        let (link, table) = (&modify.hold.link, &modify.remote.table);
+        let found = if tables.len() > 1 {
+            link.imported(table.schema.as_deref(), &table.name)?
+        } else {
+            None
+        };
+        let keys = found.unwrap_or_default().foreign_keys.into_iter();
+        let parents: Vec<_> = keys
+            .map(|key| key.parent_table)
+            .filter(|parent| *parent != table.name)
+            .collect();
+        Ok((modify, parents))
+    };
+    let mut left = tables
+        .iter()
+        .map(with_parents)
+        .collect::<Result<Vec<_>>>()?;
     while !left.is_empty() {
         // Children go before their parents.
-        let is_parent = |at: usize| {
-            let refers = |other: &Modify| {
-                other
-                    .remote
-                    .table
-                    .foreign_keys
-                    .iter()
-                    .any(|key| key.parent_table == left[at].remote.table.name)
-            };
+        let is_parent = |modify: &Modify| {
             left.iter()
-                .enumerate()
-                .any(|(place, other)| place != at && refers(other))
+                .any(|(_, parents)| parents.contains(&modify.remote.table.name))
         };
-        let mut modify = left.remove((0..left.len()).find(|&at| !is_parent(at)).unwrap_or(0));
+        let next = left.iter().position(|(modify, _)| !is_parent(modify));
+        let (mut modify, _) = left.remove(next.unwrap_or(0));
         let mut query = Query::scan(&modify.remote.table, 0..modify.set.len());
         query.lock = Some(Lock::Update);
         let reader = modify.hold.link.hold();

@@ -18,6 +18,7 @@ static COMMON: &[OptionSpec] = &[
     OptionSpec::new("read_only", &[Server], Bool),
     OptionSpec::new("connect_timeout", &[Server], Seconds),
     OptionSpec::new("lock_timeout", &[Server], Seconds),
+    OptionSpec::new("redo_log", &[Server], Bool),
     OptionSpec::new("remote_schema", &[Server], Text),
     OptionSpec::new("user", &[Mapping], Text),
     OptionSpec::new("password", &[Mapping], Text),

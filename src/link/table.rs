@@ -6,7 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use vdb_model::{Batch, Column, Expr, Flow, Key, Options, Query, Result, Statistics, Table, Type};
+use vdb_model::{
+    Batch, Column, Expr, Flow, ImportRequest, Key, Options, Query, Result, Statistics, Table, Type,
+};
 
 use super::Link;
 use crate::fdw::selectivity;
@@ -84,6 +86,17 @@ pub fn describe(definition: &ForeignTable) -> Result<Table> {
 }
 
 impl Link {
+    /// One of the source's tables as an import finds it, with its foreign keys.
+    pub fn imported(&self, schema: Option<&str>, name: &str) -> Result<Option<Table>> {
+        let request = ImportRequest {
+            schema,
+            options: &Options::default(),
+            wanted: &|found| found == name,
+        };
+        let tables = self.call(|session| session.catalog(&request))?.tables;
+        Ok(tables.into_iter().find(|table| table.name == name))
+    }
+
     /// Has the next use of a foreign table ask its source again.
     pub fn forget_table(&self, oid: Oid) {
         self.tables.0.borrow_mut().remove(&oid);

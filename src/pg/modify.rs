@@ -13,8 +13,9 @@ use vdb_model::{Batch, Value};
 
 use super::datum::{Builder, Reader, Scratch};
 use super::types::PgType;
-use super::{OrRaise, backend, list};
+use super::{OrRaise, backend, list, node, planner};
 use crate::fdw::modify::{self, Modify, Request, Written};
+use crate::txn::Bulk;
 
 /// The rows of `ON CONFLICT DO NOTHING` that share a round trip.
 const CONFLICT_BATCH: c_int = 500;
@@ -79,20 +80,25 @@ unsafe extern "C-unwind" fn add_targets(
     }
 }
 
-/// Lists the columns of an insert in which NULL stands for `DEFAULT`, which the rewriter has
-/// replaced for want of a local default.
 #[pg_guard]
 unsafe extern "C-unwind" fn plan(
     root: *mut pg_sys::PlannerInfo,
-    _plan: *mut pg_sys::ModifyTable,
-    _index: pg_sys::Index,
+    modify: *mut pg_sys::ModifyTable,
+    index: pg_sys::Index,
     _position: c_int,
 ) -> *mut List {
     unsafe {
-        let query = &*(*root).parse;
-        if query.commandType != CmdType::CMD_INSERT {
-            return null_mut();
-        }
+        node::pack(&match (*modify).operation {
+            CmdType::CMD_INSERT => (given_columns(&*(*root).parse), None),
+            _ => (Vec::new(), planner::bulk::plan(root, &*modify, index)),
+        })
+    }
+}
+
+/// The attributes to which an insert gives values. In a list of rows, the rewriter has turned
+/// `DEFAULT` into NULL for want of a local default; such a column counts as left out.
+unsafe fn given_columns(query: &pg_sys::Query) -> Vec<i16> {
+    unsafe {
         let is_null = |node: *mut pg_sys::Node| {
             (*node).type_ == NodeTag::T_Const && (*node.cast::<pg_sys::Const>()).constisnull
         };
@@ -122,10 +128,7 @@ unsafe extern "C-unwind" fn plan(
         let given = entries
             .iter()
             .filter(|&&entry| from_values((*entry).expr.cast()) != Some(true));
-        // The leading zero keeps the list from being empty, which would mean that nothing is known.
-        given.fold(pg_sys::lappend_int(null_mut(), 0), |given, &entry| {
-            pg_sys::lappend_int(given, (*entry).resno.into())
-        })
+        given.map(|&entry| (*entry).resno).collect()
     }
 }
 
@@ -142,21 +145,16 @@ unsafe extern "C-unwind" fn begin(
             return;
         }
         let estate = (*node).ps.state;
+        let (given, bulk) = node::unpack(private);
         let (operation, columns) = match (*node).operation {
-            CmdType::CMD_INSERT => (
-                Operation::Insert,
-                list::cells(private)
-                    .iter()
-                    .map(|cell| cell.int_value as i16)
-                    .collect(),
-            ),
+            CmdType::CMD_INSERT => (Operation::Insert, given),
             CmdType::CMD_UPDATE => (
                 Operation::Update,
                 numbers(pg_sys::ExecGetAllUpdatedCols(target, estate)),
             ),
             _ => (Operation::Delete, Vec::new()),
         };
-        start(node, target, operation, columns);
+        start(node, target, operation, columns, bulk);
     }
 }
 
@@ -172,7 +170,7 @@ unsafe extern "C-unwind" fn begin_insert(node: *mut ModifyTableState, target: *m
             // A row that an update moves here is whole.
             _ => (1..=(*(*(*target).ri_RelationDesc).rd_att).natts as i16).collect(),
         };
-        start(node, target, Operation::Insert, columns);
+        start(node, target, Operation::Insert, columns, None);
     }
 }
 
@@ -230,6 +228,7 @@ unsafe fn start(
     target: *mut ResultRelInfo,
     operation: Operation,
     columns: Vec<i16>,
+    bulk: Option<Bulk>,
 ) {
     unsafe {
         let (estate, relation) = ((*node).ps.state, (*target).ri_RelationDesc);
@@ -261,8 +260,15 @@ unsafe fn start(
                 t.trig_insert_before_row || t.trig_update_before_row || t.trig_delete_before_row
             }),
             joined: input.is_some_and(|input| !is_plain(input)),
+            // Columns that are generated here are not among the assignments.
+            bulk: bulk.filter(|_| {
+                (*(*relation).rd_att)
+                    .constr
+                    .as_ref()
+                    .is_none_or(|c| !c.has_generated_stored)
+            }),
         };
-        let modify = Modify::begin(&request).or_raise();
+        let modify = Modify::begin(request).or_raise();
         let state = super::datum::in_context((*estate).es_query_cxt, || {
             let remote = modify.remote();
             let column = |(attribute, column): (&super::catalog::Attribute, &vdb_model::Column)| {

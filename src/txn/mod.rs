@@ -27,7 +27,7 @@ use vdb_model::write::Writer;
 use vdb_model::{Branch, Error, Result, SqlState};
 
 pub use part::Part;
-pub use queue::Target;
+pub use queue::{Bulk, Target};
 
 use crate::link::{self, Link, Source};
 use crate::pg::{Oid, backend, xact};

@@ -13,7 +13,7 @@ use vdb_model::interrupt::Interrupt;
 use vdb_model::write::{Outcome, Protocol, Writer};
 use vdb_model::{Error, Result, SqlState, Value};
 
-use super::queue::{Queue, Rows, Target};
+use super::queue::{Bulk, Queue, Rows, Target};
 use super::{health, identity, level, log, with_writer};
 use crate::link::Link;
 use crate::pg::backend;
@@ -144,26 +144,22 @@ impl Part {
 
     /// Makes sure that what `level` does next at the source can be undone alone.
     pub(super) fn enter(&self, level: u32) -> Result<()> {
-        let (id, innermost) = {
-            let savepoints = self.savepoints.borrow();
-            (
-                savepoints.len() as u32 + 1,
-                savepoints.last().copied().unwrap_or(1),
-            )
-        };
-        if innermost >= level {
-            return Ok(());
+        if self.savepoints.borrow().last().copied().unwrap_or(1) < level {
+            self.flush_where(|queue| queue.level < level)?;
+            self.set_savepoint()?;
+            self.savepoints.borrow_mut().push(level);
         }
-        self.flush_where(|queue| queue.level < level)?;
-        let set = |writer: &mut dyn Writer| {
+        Ok(())
+    }
+
+    fn set_savepoint(&self) -> Result<u32> {
+        let id = self.savepoints.borrow().len() as u32 + 1;
+        with_writer(&self.link, |writer| {
             if self.stale_savepoints.take() {
                 writer.release(id)?;
             }
-            writer.savepoint(id)
-        };
-        with_writer(&self.link, set)?;
-        self.savepoints.borrow_mut().push(level);
-        Ok(())
+            writer.savepoint(id).map(|()| id)
+        })
     }
 
     /// Adds a row to a target's queue. Full batches are sent, unless they are to be held back.
@@ -208,6 +204,33 @@ impl Part {
         self.flush_where(|queue| Rc::ptr_eq(&queue.target, target))
     }
 
+    /// Has the source write all `rows` of a target by one statement, if it can, and logs them.
+    ///
+    /// They are locked, so the statement meets them all. If it also meets a row that has come to pass
+    /// the filter since the scan, it is undone and the rows are left to be sent one by one.
+    pub fn send_in_bulk(&self, target: &Rc<Target>, bulk: &Bulk, rows: usize) -> Result<()> {
+        let is_whole = |queue: &Queue| Rc::ptr_eq(&queue.target, target) && queue.rows == rows;
+        if !matches!(&self.queues.borrow()[..], [queue] if is_whole(queue)) {
+            return Ok(());
+        }
+        self.settle()?;
+        let id = self.set_savepoint()?;
+        self.stale_savepoints.set(true);
+        let count = with_writer(&self.link, |writer| {
+            writer.apply_where(&target.table, bulk.set.as_deref(), &bulk.filter)
+        })?;
+        if count != Some(rows) {
+            self.stale_savepoints.set(false);
+            return with_writer(&self.link, |writer| writer.rollback_to(id));
+        }
+        let mut queue = self.queues.borrow_mut().remove(0);
+        self.note_written(queue.level);
+        while let Some(rows) = queue.pop()? {
+            self.record(target, queue.level, &rows, &Outcome::default());
+        }
+        Ok(())
+    }
+
     /// Sends everything, and waits for the source's answers.
     pub fn flush(&self) -> Result<()> {
         self.flush_where(|_| true).map(|_| ())
@@ -242,11 +265,7 @@ impl Part {
 
     fn apply(&self, target: &Target, level: u32, rows: &Rows) -> Result<Outcome> {
         let change = rows.change(target);
-        self.written.set(Some(
-            self.written
-                .get()
-                .map_or(level, |outermost| outermost.min(level)),
-        ));
+        self.note_written(level);
         self.in_flight.set(Some(level));
         let returning = target.returning && target.operation != Operation::Delete;
         let outcome = with_writer(&self.link, |writer| {
@@ -265,6 +284,11 @@ impl Part {
         }
         self.record(target, level, rows, &outcome);
         Ok(outcome)
+    }
+
+    fn note_written(&self, level: u32) {
+        self.written
+            .set(self.written.get().or(Some(level)).min(Some(level)));
     }
 
     fn is_files(&self) -> bool {

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use vdb_commit::record::{Layout, Operation};
 use vdb_model::write::Change;
-use vdb_model::{Batch, Result, Table, Type, Value};
+use vdb_model::{Batch, Expr, Result, Table, Type, Value};
 
 use crate::link::Spool;
 
@@ -20,6 +21,13 @@ pub struct Target {
     pub operation: Operation,
     pub skip_conflicts: bool,
     pub returning: bool,
+}
+
+/// An UPDATE or DELETE as the source could run it by itself.
+#[derive(Serialize, Deserialize)]
+pub struct Bulk {
+    pub set: Option<Vec<(usize, Expr)>>,
+    pub filter: Vec<Expr>,
 }
 
 /// Rows that set the same columns.
@@ -76,6 +84,8 @@ pub struct Queue {
     /// The nesting level and the statement that made the rows.
     pub level: u32,
     pub statement: usize,
+    /// All that were ever pushed.
+    pub rows: usize,
     /// The columns of each pair of old and new batches in the spool.
     shapes: VecDeque<Vec<usize>>,
     spool: Spool,
@@ -88,6 +98,7 @@ impl Queue {
             target: Rc::clone(target),
             level,
             statement,
+            rows: 0,
             shapes: VecDeque::new(),
             spool: Spool::default(),
             open: None,
@@ -107,6 +118,7 @@ impl Queue {
             old: Batch::new(old.len()),
             new: Batch::new(columns.len()),
         });
+        self.rows += 1;
         if self.target.operation != Operation::Insert {
             old.iter().for_each(|value| rows.old.push(value));
             rows.old.end_row();

@@ -7,7 +7,7 @@ use vdb_commit::compare::fingerprint;
 use vdb_commit::patch;
 use vdb_commit::record::{Layout, Record};
 use vdb_model::write::Protocol;
-use vdb_model::{Action, ForeignKey, ImportRequest, Options, Result, SqlState, Table, Value};
+use vdb_model::{Action, ForeignKey, Result, SqlState, Table, Value};
 
 use super::replay::{self, Found, Progress, Tables};
 use super::subject::{Look, Subject};
@@ -319,22 +319,9 @@ impl Verifier<'_> {
     /// A table's foreign keys that change rows, each with its parent cut down to the referenced columns.
     fn acting_keys(&self, layout: &Layout) -> Result<Vec<(ForeignKey, Table)>> {
         let link = &self.subject.link;
-        let describe = |schema: Option<&str>, name: &str| {
-            let request = ImportRequest {
-                schema,
-                options: &Options::default(),
-                wanted: &|found| found == name,
-            };
-            link.call(|session| {
-                Ok(session
-                    .catalog(&request)?
-                    .tables
-                    .into_iter()
-                    .find(|table| table.name == name))
-            })
-        };
         let acts = |action| !matches!(action, Action::NoAction | Action::Restrict);
-        let keys = describe(layout.schema.as_deref(), &layout.name)?
+        let keys = link
+            .imported(layout.schema.as_deref(), &layout.name)?
             .unwrap_or_default()
             .foreign_keys;
         let mut acting = Vec::new();
@@ -343,7 +330,7 @@ impl Verifier<'_> {
             .filter(|key| acts(key.on_delete) || acts(key.on_update))
         {
             let schema = key.parent_schema.clone().or(layout.schema.clone());
-            let Some(whole) = describe(schema.as_deref(), &key.parent_table)? else {
+            let Some(whole) = link.imported(schema.as_deref(), &key.parent_table)? else {
                 continue;
             };
             let columns = key

@@ -1,6 +1,7 @@
 //! The planner's callbacks and hooks. They offer paths; PostgreSQL picks among them by cost.
 
 mod aggregate;
+pub mod bulk;
 mod collation;
 mod join;
 mod key_join;

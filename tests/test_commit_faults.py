@@ -1,0 +1,209 @@
+"""Something dies at each step of commit and of recovery, in a transaction over every kind of source."""
+
+import contextlib
+
+import pytest
+
+from harness import MariaDB, MySQL, Postgres, Proxy, SQLite, new_folder, wait_until
+from harness.bank import LONG, OPENING, SqlBooks, Stopped, XmlBooks
+
+# Each point, and how often a commit over the six sources passes it.
+BEFORE_DECISION = {
+    "announce": 6,
+    "exclude": 3,
+    "check_settled": 3,
+    "draw_serial": 1,
+    "start_prepare": 6,
+    "write_log": 1,
+    "prepare": 6,
+    "before_decision": 1,
+}
+AFTER_DECISION = {"decision": 1, "check_standby": 1, "start_finish": 6, "rename": 2, "finish": 6}
+PROBES = ["horizon", "prepared", "under_way", "still_prepared", "markers", "log", "standby"]
+RECOVERY = [*(f"probe_{probe}" for probe in PROBES), "finish_branch", "replay_mark", "replay_rows", "replay_commit"]
+
+
+class World:
+    """A database with six sources. The network ones are behind proxies, and their servers can be killed."""
+
+    def __init__(self, stack):
+        self.pg = stack.enter_context(Postgres(**{"vdb.recovery_worker": "off"})).start()
+        self.db = self.pg.database()
+        servers = {"mariadb": MariaDB(), "two_phase": Postgres(), "one_phase": Postgres(max_prepared_transactions=0)}
+        servers["mysql"] = MySQL() if MySQL.program.exists() else MariaDB()
+        self.servers = {name: stack.enter_context(server).start() for name, server in servers.items()}
+        self.books = {name: SqlBooks(server.database()) for name, server in self.servers.items()}
+        self.proxies = {name: stack.enter_context(Proxy(server.port)) for name, server in self.servers.items()}
+        for name, books in self.books.items():
+            books.url = books.session.url_at(self.proxies[name].port)
+        self.books |= {"lite": SqlBooks(SQLite(new_folder() / "books.db")), "files": XmlBooks()}
+        for name, books in self.books.items():
+            self.db.attach(name, books.url)
+        self.number, self.committed = 0, []
+
+    def transaction(self):
+        self.number += 1
+        return "BEGIN;" + "".join(books.booking(name, self.number) for name, books in self.books.items()) + "COMMIT"
+
+    def strike(self, fault, stopped):
+        if fault == "backend":
+            stopped.kill()
+        elif fault == "postgres":
+            self.pg.kill()
+            stopped.resume()
+            self.pg.start()
+        elif fault == "connections":
+            for proxy in self.proxies.values():
+                proxy.cut()
+            stopped.resume()
+        else:
+            for server in self.servers.values():
+                server.kill()
+            stopped.resume()
+            for name, server in self.servers.items():
+                server.start()
+                self.books[name].session.reconnect()
+        stopped.session.close()
+        self.db.reconnect()
+
+    def check(self, committed):
+        """Recovers, and checks that every source has the last transaction once, or that none has."""
+        if committed:
+            self.committed.append(self.number)
+        assert set(self.db.column("SELECT action FROM vdb_recover()")) <= {"commit", "rollback", "replay"}
+        for name, books in self.books.items():
+            assert books.transfers() == self.committed, name
+            assert books.balances()[0] == OPENING + len(self.committed), name
+            assert books.prepared() == [], name
+        assert self.db.rows("SELECT * FROM vdb_recover()") == []
+        assert self.db.rows("SELECT * FROM vdb.transactions") == []
+
+
+@pytest.fixture(scope="module")
+def world():
+    with contextlib.ExitStack() as stack:
+        yield World(stack)
+
+
+def commit_faults():
+    for point, times in (BEFORE_DECISION | AFTER_DECISION).items():
+        for fault in ["backend", "connections", "postgres", "sources"]:
+            usual = (
+                fault in ("backend", "connections")
+                or point == "decision"
+                or (point, fault) == ("before_decision", "postgres")
+            )
+            turns = range(1, times + 1) if LONG else [(times + 1) // 2] if usual else []
+            yield from ((point, nth, fault) for nth in turns)
+
+
+@pytest.mark.parametrize(("point", "nth", "fault"), list(commit_faults()))
+def test_a_fault_during_commit_leaves_all_or_nothing(world, point, nth, fault):
+    stopped = Stopped(world.db, point, world.transaction(), nth)
+    world.strike(fault, stopped)
+    if fault in ("backend", "postgres"):
+        world.check(committed=point in AFTER_DECISION)
+    else:
+        # Once the decision is made, nothing may be reported as an error.
+        assert stopped.error is None or point in BEFORE_DECISION
+        world.check(committed=stopped.error is None)
+
+
+@pytest.mark.parametrize(
+    "fault", ["backend", "connections", "postgres", "sources"] if LONG else ["backend", "connections"]
+)
+@pytest.mark.parametrize("point", RECOVERY)
+def test_a_fault_during_recovery_is_recovered_from(world, point, fault):
+    world.strike("backend", Stopped(world.db, "decision", world.transaction()))
+    world.strike(fault, Stopped(world.db, point, "SELECT * FROM vdb_recover()"))
+    world.check(committed=True)
+
+
+def test_a_crash_during_a_rollback_is_recovered_from(world):
+    world.proxies["mariadb"].cut_at(b"XA PREPARE", deliver=True)
+    world.strike("backend", Stopped(world.db, "roll_back", world.transaction(), 2))
+    world.check(committed=False)
+
+
+def test_a_crash_during_a_checkpoint_is_harmless(world):
+    world.db.run(world.transaction())
+    world.strike("backend", Stopped(world.db, "raise_floor", "SELECT vdb_checkpoint()"))
+    world.check(committed=True)
+
+
+@pytest.mark.parametrize("deliver", [False, True])
+@pytest.mark.parametrize(
+    ("name", "request_text", "committed"),
+    [
+        ("mariadb", b"XA PREPARE", False),
+        ("mysql", b"XA COMMIT", True),
+        ("two_phase", b"PREPARE TRANSACTION", False),
+        ("two_phase", b"COMMIT PREPARED", True),
+    ],
+)
+def test_a_lost_request_or_answer_leaves_all_or_nothing(world, name, request_text, committed, deliver):
+    world.proxies[name].cut_at(request_text, deliver=deliver)
+    world.db.notices.clear()
+    (world.db.run if committed else world.db.error)(world.transaction())
+    assert world.proxies[name].triggered.is_set()
+    assert any(f'not yet at source "{name}"' in notice for notice in world.db.notices)
+    world.check(committed)
+
+
+@pytest.mark.parametrize("point", ["before_decision", "decision"])
+def test_recovery_leaves_a_live_commit_alone(world, point):
+    stopped = Stopped(world.db, point, world.transaction())
+    for name in ["mariadb", "two_phase", "files"]:
+        assert world.db.rows("SELECT * FROM vdb_recover(%s)", name) == []
+        assert world.books[name].prepared()
+    stopped.resume()
+    assert stopped.error is None
+    world.check(committed=True)
+
+
+def test_a_writer_that_read_past_a_lost_commit_must_retry(world):
+    books, late = world.books["one_phase"], world.db.connect()
+    stopped = Stopped(world.db, "before_decision", world.transaction())
+    world.proxies["one_phase"].cut()
+    late.run("BEGIN;" + books.booking("one_phase", 0))
+    stopped.resume()
+    assert stopped.error is None
+    assert late.error("COMMIT").sqlstate == "40001"
+    world.check(committed=True)
+
+
+def test_the_first_use_after_a_crash_finishes_what_is_decided(world):
+    world.strike("backend", Stopped(world.db, "decision", world.transaction()))
+    states = dict(world.db.rows("SELECT source, state FROM vdb.transactions"))
+    assert states == dict.fromkeys(world.books, "to commit") | {"one_phase": "to replay", "lite": "to replay"}
+    assert len(world.db.rows("SELECT * FROM vdb_recover(dry_run => true)")) == 6
+    for name in world.books:
+        assert world.db.value(f"SELECT max(id) FROM {name}.transfer") == world.number
+    world.check(committed=True)
+
+
+def test_the_worker_finishes_the_other_sources_and_retries_one_that_is_down(world):
+    world.strike("backend", Stopped(world.db, "decision", world.transaction()))
+    world.proxies["mariadb"].refusing = True
+    assert world.db.rows("SELECT txn, action FROM vdb_recover('mariadb')") == [(None, "unreachable")]
+    world.db.run("ALTER SYSTEM SET vdb.recovery_worker = on")
+    world.db.run("SELECT pg_reload_conf(); SET vdb.recovery_worker = on")
+    world.db.run("SELECT * FROM lite.account")
+    others = [books for name, books in world.books.items() if name != "mariadb"]
+    wait_until(lambda: all(world.number in books.transfers() for books in others), "the worker")
+    assert world.number not in world.books["mariadb"].transfers()
+    world.proxies["mariadb"].refusing = False
+    wait_until(lambda: world.number in world.books["mariadb"].transfers(), "the retry")
+    wait_until(
+        lambda: not world.db.rows("SELECT FROM pg_stat_activity WHERE backend_type = 'vdb recovery'"), "its exit"
+    )
+    world.db.run("ALTER SYSTEM RESET vdb.recovery_worker")
+    world.db.run("SELECT pg_reload_conf(); SET vdb.recovery_worker = off")
+    world.check(committed=True)
+
+
+def test_a_preloaded_library_recovers_at_start_up(new_postgres, mariadb):
+    db, books = new_postgres(shared_preload_libraries="vdb").database(), SqlBooks(mariadb)
+    db.attach("m", books.url)
+    Stopped(db, "decision", books.booking("m", 1)).kill()
+    wait_until(lambda: books.transfers() == [1], "the worker")
