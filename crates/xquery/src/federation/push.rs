@@ -213,16 +213,16 @@ impl Pusher<'_, '_> {
         if !self.scans[*scan].is_open() || (tables.len() == 1 && !each.is_plain()) {
             return None;
         }
-        let slots = clauses[index..].iter().map(|clause| clause.slots()[0]);
-        Some((
-            *scan,
-            tables
-                .iter()
-                .zip(slots)
-                .map(|(alias, slot)| (slot, Operand::Row(*alias)))
-                .collect(),
-            index + tables.len(),
-        ))
+        // A condition that stayed behind may stand between the variables of a join.
+        let bind = |(alias, clause): (&Alias, &Clause)| {
+            Some((*clause.slots().first()?, Operand::Row(*alias)))
+        };
+        let bindings = tables
+            .iter()
+            .zip(&clauses[index..])
+            .map(bind)
+            .collect::<Option<_>>()?;
+        Some((*scan, bindings, index + tables.len()))
     }
 
     /// Joins the rows of the next `for` to those of the one at `index`, if a condition equates their columns.

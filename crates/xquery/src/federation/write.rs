@@ -278,7 +278,17 @@ impl View<'_> {
                 .filter(|column| old.get(column) != new.get(column))
                 .collect();
             if !changed.is_empty() {
-                let (key, old, new) = (key()?, cells(&changed, &old)?, cells(&changed, &new)?);
+                // A value that its type lacks, such as an infinite date, can still be replaced.
+                let as_read = |&column: &usize| {
+                    cell(definition, column, old.get(&column)).unwrap_or_else(|_| {
+                        (column, old.get(&column).map(|text| text.as_str().into()))
+                    })
+                };
+                let (key, old, new) = (
+                    key()?,
+                    changed.iter().map(as_read).collect(),
+                    cells(&changed, &new)?,
+                );
                 rows.add(sequence, table, RowChange::Update { key, old, new })?;
             }
         } else {
