@@ -117,9 +117,9 @@ def test_every_type_is_written_as_it_is_read(db):
         INSERT INTO a VALUES (1, 1e30, '-Infinity', true, '0044-03-15 BC', '01:02:03.5', now(), '-1 mon -2 days -3.5 s', '\\x00ff', '{"a": 1}', '{1,2}');
         SET TimeZone = 'Asia/Kolkata'""")
     db.run(RUN, "insert node common-schema()/RDB/public/a/row into common-schema()/RDB/public/b")
-    assert db.value("SELECT b::text FROM b") == db.value("SELECT a::text FROM a")
+    assert db.value("SELECT whole::text FROM b whole") == db.value("SELECT whole::text FROM a whole")
     db.run(RUN, "delete nodes common-schema()/RDB/public/b/row/*[position() > 1]")
-    assert db.value("SELECT b::text FROM b") == "(1,,,,,,,,,,)"
+    assert db.value("SELECT whole::text FROM b whole") == "(1,,,,,,,,,,)"
 
 
 def test_a_concurrent_change_is_not_overwritten(db):
