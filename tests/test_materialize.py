@@ -79,6 +79,20 @@ def test_only_changed_ranges_move(db, mariadb, key, key_type):
     assert refresh(db) == (0, 0, 0)
 
 
+def test_many_changes_and_the_extremes_of_a_key(db, mariadb):
+    mariadb.run(
+        "CREATE TABLE t (id bigint PRIMARY KEY, n int); INSERT INTO t SELECT CAST(seq AS SIGNED) - 500, 0 FROM seq_1_to_1000"
+    )
+    db.attach("src", mariadb.url)
+    db.run("SELECT vdb_materialize('copy', 'src.t')")
+    mariadb.run(
+        f"UPDATE t SET n = 1 WHERE abs(id) IN (0, 127, 128, 255); INSERT INTO t VALUES ({2**63 - 1}, 0), ({-(2**63)}, 0)"
+    )
+    assert refresh(db) == (2, 7, 0)
+    mariadb.run("INSERT INTO t SELECT seq * 1000, 0 FROM seq_1_to_900; DELETE FROM t WHERE id = -1")
+    assert (refresh(db), method(db)) == ((900, 0, 1), "checksums")
+
+
 @pytest.fixture
 def copied(db, mariadb):
     fill(mariadb, 500)

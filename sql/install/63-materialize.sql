@@ -209,10 +209,13 @@ DECLARE
     list text := vdb.each_column('%I', columns);
     sums text := 'SELECT NULL::bigint, NULL::numeric, NULL::bigint WHERE false';
     summary CONSTANT text := 'array_agg(range::bigint), array_agg(checksum), max(size) FROM sums';
-    in_origin text;
-    in_copy text;
+    -- Conditions of which one at most is in force: each makes a branch of a UNION ALL.
+    in_origin text[] := '{true}';
+    in_copy text[] := '{true}';
     identity text;
     range text;
+    few text;
+    their_keys text;
 BEGIN
     IF state.range_column IS NOT NULL THEN
         sums := vdb.checksum_query(state, columns);
@@ -223,8 +226,17 @@ BEGIN
     END IF;
     IF state.ranges IS NOT NULL THEN
         range := vdb.range_of(state);
-        in_origin := format('WHERE EXISTS (TABLE changed) AND %s = ANY (ARRAY(TABLE changed))', range);
-        in_copy := format('WHERE EXISTS (TABLE changed) AND %s IN (TABLE changed)', range);
+        few := format('(SELECT count(*) <= %s FROM changed)', coalesce(50000 / state.range_width, 0));
+        in_origin := ARRAY[format('NOT %s AND %s = ANY (ARRAY(TABLE changed))', few, range)];
+        in_copy := ARRAY[format('NOT %s AND %s IN (TABLE changed)', few, range)];
+    END IF;
+    IF state.ranges IS NOT NULL AND state.range_width IS NOT NULL THEN
+        -- A few ranges of whole numbers are looked up by index. Division rounds towards zero.
+        their_keys := format('ARRAY(SELECT k::bigint FROM changed, generate_series(-%1$s, %1$s) step,
+            LATERAL (SELECT range::numeric * %1$s + step) s(k) WHERE div(k, %1$s) = range AND k BETWEEN %2$s AND %3$s)',
+            state.range_width, -9223372036854775808, 9223372036854775807);
+        in_origin := in_origin || format('%s AND %I = ANY (%s)', few, state.range_column, their_keys);
+        in_copy := in_copy || format('%s AND %I IN (SELECT unnest(%s))', few, state.range_column, their_keys);
     END IF;
     IF state.key IS NULL THEN
         -- Equal rows are told apart by counting them.
@@ -236,14 +248,16 @@ BEGIN
         changed AS MATERIALIZED (
             SELECT range FROM sums FULL JOIN unnest($1, $2) old(range, checksum) USING (range)
             WHERE sums.checksum IS DISTINCT FROM old.checksum),
-        fresh(is_fresh, %2$s) AS MATERIALIZED (SELECT true, %3$s FROM %4$s %5$s),
-        held(place, %2$s) AS MATERIALIZED (SELECT ctid, %3$s FROM ONLY %6$s %7$s),
+        fresh(is_fresh, %2$s) AS MATERIALIZED (%3$s),
+        held(place, %2$s) AS MATERIALIZED (%4$s),
         stored AS (
-            INSERT INTO pg_temp.vdb_changes SELECT place, is_fresh, %8$s FROM fresh FULL JOIN held ON %9$s
-            WHERE place IS NULL OR is_fresh IS NULL OR record_image_ne(ROW(%8$s), ROW(%10$s)))
-        SELECT (SELECT count(*) FROM fresh) - (SELECT count(*) FROM held), %11$s
-        $query$, sums, vdb.each_column('%s', aliases || CASE WHEN state.key IS NULL THEN keys END), concat(list, identity),
-        state.origin, in_origin, state.copy, in_copy, vdb.each_column('fresh.%s', aliases),
+            INSERT INTO pg_temp.vdb_changes SELECT place, is_fresh, %5$s FROM fresh FULL JOIN held ON %6$s
+            WHERE place IS NULL OR is_fresh IS NULL OR record_image_ne(ROW(%5$s), ROW(%7$s)))
+        SELECT (SELECT count(*) FROM fresh) - (SELECT count(*) FROM held), %8$s
+        $query$, sums, vdb.each_column('%s', aliases || CASE WHEN state.key IS NULL THEN keys END),
+        (SELECT string_agg(format('SELECT true, %s%s FROM %s WHERE %s', list, identity, state.origin, c), ' UNION ALL ') FROM unnest(in_origin) c),
+        (SELECT string_agg(format('SELECT ctid, %s%s FROM ONLY %s WHERE %s', list, identity, state.copy, c), ' UNION ALL ') FROM unnest(in_copy) c),
+        vdb.each_column('fresh.%s', aliases),
         vdb.each_column('fresh.%1$s = held.%1$s', keys, ' AND '), vdb.each_column('held.%s', aliases), summary);
 END $$;
 COMMENT ON FUNCTION vdb.comparison_query IS 'The one statement with which a refresh reads the origin';
