@@ -108,6 +108,8 @@ def test_copy_partitions_and_generated_keys(db, mariadb):
     db.psql("COPY whole (id) FROM STDIN;\n1\n101\n2\n201\n\\.\nCOPY m.low FROM STDIN;\n3\t\\N\n\\.\n")
     db.run("INSERT INTO whole VALUES (4, 'four'), (104, 'x'); UPDATE whole SET id = 5 WHERE id = 201")
     db.run("UPDATE whole SET note = 'both' WHERE id IN (2, 104); DELETE FROM whole WHERE id = 1")
+    for astray in ["UPDATE whole SET id = 150 WHERE id = 2", "INSERT INTO m.low VALUES (150)"]:
+        assert db.error(astray).sqlstate == "23514"
     assert mariadb.rows("SELECT * FROM low ORDER BY id") == [(2, "both"), (3, None), (4, "four"), (5, None)]
     assert mariadb.rows("SELECT * FROM high ORDER BY id") == [(101, "none"), (104, "both")]
 

@@ -391,7 +391,7 @@ impl State {
 
 #[pg_guard]
 unsafe extern "C-unwind" fn write(
-    _estate: *mut EState,
+    estate: *mut EState,
     target: *mut ResultRelInfo,
     slot: *mut TupleTableSlot,
     input: *mut TupleTableSlot,
@@ -401,6 +401,12 @@ unsafe extern "C-unwind" fn write(
         state.forget_row();
         let operation = state.modify.operation();
         if operation != Operation::Delete {
+            // PostgreSQL leaves a foreign partition's bounds unchecked, but prunes by them.
+            let routed =
+                operation == Operation::Insert && !(*target).ri_RootResultRelInfo.is_null();
+            if (*(*(*target).ri_RelationDesc).rd_rel).relispartition && !routed {
+                pg_sys::ExecPartitionCheck(target, slot, estate, true);
+            }
             state.read_new(slot);
         }
         let ordinal = match operation {

@@ -166,7 +166,7 @@ impl Participant {
                 .map_err(|error| self.explain(error));
         };
         let changed = with_writer(link, |writer| writer.changed_files())?;
-        let staged = files::stage(folder, &super::branch_name(link), changed)
+        let staged = files::stage(folder, &self.writing().branch, changed)
             .map_err(|error| link.source.blame(error))?;
         let restored = |file: &FileChange| {
             !files::lacking(self.writing().source, &file.name, file.before).is_empty()
@@ -206,11 +206,7 @@ impl Participant {
 
     fn finish(&self) -> Result<()> {
         if let Protocol::Files(folder) = &self.writing().protocol {
-            files::install(
-                folder,
-                &super::branch_name(&self.part.link),
-                &self.staged.borrow(),
-            )?;
+            files::install(folder, &self.writing().branch, &self.staged.borrow())?;
         }
         self.part
             .within(self.part.patience(), |writer| writer.commit())
@@ -219,7 +215,7 @@ impl Participant {
     fn roll_back(&self) {
         fault::point("roll_back");
         let discarded = match &self.writing().protocol {
-            Protocol::Files(folder) => files::discard(folder, &super::branch_name(&self.part.link)),
+            Protocol::Files(folder) => files::discard(folder, &self.writing().branch),
             _ => Ok(()),
         };
         let undone = self

@@ -11,7 +11,7 @@ use vdb_commit::journal::Journal;
 use vdb_commit::record::{self, Operation};
 use vdb_model::interrupt::Interrupt;
 use vdb_model::write::{Outcome, Protocol, Writer};
-use vdb_model::{Error, Result, SqlState, Value};
+use vdb_model::{Branch, Error, Result, SqlState, Value};
 
 use super::queue::{Bulk, Queue, Rows, Target};
 use super::{health, identity, level, log, with_writer};
@@ -22,6 +22,7 @@ use crate::pg::backend;
 pub struct Writing {
     /// The source's id in the log.
     pub source: u128,
+    pub branch: Branch,
     pub protocol: Protocol,
     /// Whether the log keeps the rows.
     pub logged: bool,
@@ -90,6 +91,7 @@ impl Part {
         let protocol = with_writer(&self.link, |writer| Ok(writer.protocol()))?;
         let writing = Writing {
             source: id,
+            branch: super::branch_name(&self.link),
             logged: log::keeps_rows(source)?,
             protocol,
         };
@@ -102,9 +104,8 @@ impl Part {
                 .with_detail("Only the log could finish its commits after a crash.")
                 .with_hint("Drop the server's option redo_log."));
         }
-        let branch = super::branch_name(&self.link);
         with_writer(&self.link, |writer| {
-            writer.begin(&branch, writing.is_marked())
+            writer.begin(&writing.branch, writing.is_marked())
         })?;
         self.writing.get_or_init(|| writing);
         Ok(())
