@@ -75,7 +75,7 @@ def test_the_total_holds_and_every_acknowledged_transfer_is_there(new_postgres, 
         running = [pool.submit(client, seed) for seed in range(8)] + [pool.submit(keep_doing, recover, "recoverer")]
         try:
             for _ in range(KILLS):
-                goal = len(acknowledged) + killer.randint(3, 15)
+                goal = len(acknowledged) + killer.randint(2, 8)
                 wait_until(
                     lambda goal=goal: len(acknowledged) >= goal or any(each.done() for each in running), "transfers"
                 )

@@ -35,7 +35,8 @@ class World:
         self.books = {name: SqlBooks(server.database()) for name, server in self.servers.items()}
         self.proxies = {name: stack.enter_context(Proxy(server.port)) for name, server in self.servers.items()}
         for name, books in self.books.items():
-            books.url = books.session.url_at(self.proxies[name].port)
+            # In the clear, so that a proxy can cut at a given request.
+            books.url = books.session.url_at(self.proxies[name].port) + "?sslmode=disable"
         self.books |= {"lite": SqlBooks(SQLite(new_folder() / "books.db")), "files": XmlBooks()}
         for name, books in self.books.items():
             self.db.attach(name, books.url)
