@@ -101,13 +101,31 @@ def test_what_becomes_sql(company):
     assert "t1.name = 'O''x'" in "".join(lines)
 
 
-def test_rows_that_fail_a_condition_are_never_built(db):
-    db.run("CREATE TABLE t AS SELECT i AS id, repeat('x', 100) AS pad FROM generate_series(1, 50000) i")
+def test_rows_that_fail_a_condition_are_never_read(db, folder):
+    db.run("""
+        CREATE TABLE t AS SELECT generate_series(1, 100) AS id;
+        CREATE VIEW v AS SELECT id, 14 / (id / 7 * (7 / id)) AS only_for_7 FROM t""")
+    (folder / "keys.xml").write_text("<keys><k>7</k><k>07</k><k>200</k></keys>")
+    db.attach("x", f"xml://{folder}")
+    rows, keys = "common-schema()/RDB/public/v/row", "common-schema()/XMLDB/x/keys.xml//k"
+    assert db.error("SELECT vdb_xquery(%s)", f"{rows}[id mod 100 = 7]/only_for_7").sqlstate == "22012"
+    for query in [
+        f"{rows}[id = 7]",
+        f"let $n := count(common-schema()/RDB/public/t/row[id < 8]) return {rows}[id = $n]",
+        f"for $r in {rows}, $k in {keys} where $r/id = $k return $r",
+        f"for $k in {keys} return {rows}[id = $k]",
+    ]:
+        assert xquery(db, f"data(({query})/only_for_7)") == ["14"], query
+
+
+def test_rows_that_are_used_once_are_not_kept(db):
+    db.run("CREATE TABLE t AS SELECT i AS id, repeat('x', 100) AS pad FROM generate_series(1, 30000) i")
     db.run("SET vdb.xquery_memory = '1MB'")
     rows = "common-schema()/RDB/public/t/row"
-    assert xquery(db, f"{rows}[id = 7]/string-length(pad)") == ["100"]
-    assert xquery(db, f"let $top := max({rows}/id) return {rows}[id = $top]/string-length(pad)") == ["100"]
-    assert db.error("SELECT vdb_xquery(%s)", f"{rows}[id mod 50000 = 7]/string-length(pad)").sqlstate == "53200"
+    for query in [rows, f"{rows}/pad", f"{rows}/string(pad)", f"for $r in {rows} return <r>{{$r/*}}</r>"]:
+        assert db.value("SELECT count(*) FROM vdb_xquery(%s)", query) == 30000
+    assert xquery(db, f"({rows}[id mod 1000 = 0])[2]/string(id)") == ["2000"]
+    assert db.error("SELECT vdb_xquery(%s)", f"reverse({rows})").sqlstate == "53200"
 
 
 SAME_AS_EXPORT = [

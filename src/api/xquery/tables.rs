@@ -47,19 +47,19 @@ pub fn select(tables: &[Relation], select: &Select, rows: &mut dyn RowSink) -> v
     if is_one_row {
         return spi::query(&statement, &[])
             .iter()
-            .try_for_each(|row| take(row));
+            .try_for_each(|row| take(row).map(drop));
     }
-    let mut outcome = Ok(());
+    let mut outcome = Ok(true);
     spi::each(&statement, &[], true, &mut |row| {
         outcome = take(row);
-        Ok(if outcome.is_ok() {
+        Ok(if matches!(outcome, Ok(true)) {
             Flow::Continue
         } else {
             Flow::Stop
         })
     })
     .map_err(from_host)?;
-    outcome
+    outcome.map(drop)
 }
 
 /// Refuses to overwrite a value that is no longer the one that the query read.

@@ -8,6 +8,7 @@
 mod calls;
 mod construct;
 mod control;
+mod database;
 mod flwor;
 mod index;
 mod join;

@@ -82,23 +82,24 @@ impl<'a> Machine<'a> {
         steps: &[Step],
         reached: Reached<'_, 'a>,
     ) -> Result<Flow> {
-        let start = self.eval(&path.start)?;
-        if let Some(Item::Node(node)) = start.as_single() {
-            return self.follow_in_tree(std::slice::from_ref(node), steps, reached);
-        }
-        let mut nodes = nodes_of(
-            start,
-            if path.relative {
-                "XPTY0020"
-            } else {
-                "XPTY0019"
-            },
-        )?;
-        sort_nodes(&mut nodes);
-        for origins in nodes.chunk_by(|a, b| Rc::ptr_eq(a.tree(), b.tree())) {
-            proceed!(self.follow_in_tree(origins, steps, reached)?);
-        }
-        Ok(Flow::Next)
+        self.in_batches(&path.start, |this, start| {
+            if let Some(Item::Node(node)) = start.as_single() {
+                return this.follow_in_tree(std::slice::from_ref(node), steps, reached);
+            }
+            let mut nodes = nodes_of(
+                start,
+                if path.relative {
+                    "XPTY0020"
+                } else {
+                    "XPTY0019"
+                },
+            )?;
+            sort_nodes(&mut nodes);
+            for origins in nodes.chunk_by(|a, b| Rc::ptr_eq(a.tree(), b.tree())) {
+                proceed!(this.follow_in_tree(origins, steps, reached)?);
+            }
+            Ok(Flow::Next)
+        })
     }
 
     fn follow_in_tree(

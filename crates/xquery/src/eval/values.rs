@@ -139,23 +139,8 @@ impl<'a> Machine<'a> {
                 result,
                 mode,
             } => self.copy_and_modify(bindings, modify, result, *mode),
-            Op::Database | Op::Rows(_) | Op::Documents { .. } => match self.view {
-                Some(view) => view.fetch(&expr.op),
-                None => Err(crate::federation::no_database()),
-            },
-            Op::Restrict {
-                field,
-                compare,
-                value,
-                rows,
-            } => {
-                match (self.view, self.eval(value).and_then(Sequence::atomized)) {
-                    (_, Err(error)) if error.fatal => return Err(error),
-                    (Some(view), Ok(values)) => view.restrict(*field, *compare, &values),
-                    // The condition is still tested on each row, and raises the error if there is one.
-                    _ => {}
-                }
-                self.eval(rows)
+            Op::Database | Op::Rows(_) | Op::Documents { .. } | Op::Restrict { .. } => {
+                self.fetch(expr)
             }
             _ => self.function_operator(expr),
         }
@@ -199,7 +184,7 @@ impl<'a> Machine<'a> {
             Op::If(_) | Op::Switch { .. } | Op::Typeswitch { .. } => {
                 self.branch(expr).and_then(|branch| self.each(branch, sink))
             }
-            _ => self.eval(expr).and_then(|items| self.emit_all(items, sink)),
+            _ => self.in_batches(expr, |this, items| this.emit_all(items, sink)),
         };
         self.located(flow, expr.at)
     }

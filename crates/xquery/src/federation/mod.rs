@@ -18,6 +18,7 @@ mod push;
 pub mod relational;
 mod resolve;
 mod restrict;
+mod rows;
 mod schema;
 mod translate;
 mod view;
@@ -51,6 +52,8 @@ struct Scan {
     unordered: bool,
     /// Whether the select gives groups, whose outputs are the children of its row elements.
     aggregated: bool,
+    /// Whether the rows are asked for only once.
+    streamed: bool,
 }
 
 impl Scan {
@@ -61,6 +64,15 @@ impl Scan {
                 ..Select::default()
             },
             ..Self::default()
+        }
+    }
+
+    /// Those that get row elements of their own.
+    fn aliases(&self) -> &[Alias] {
+        if self.aggregated {
+            &self.select.tables[..1]
+        } else {
+            &self.select.tables
         }
     }
 
@@ -118,18 +130,15 @@ pub fn plan<'a>(
         slots: 0,
         failure: None,
     };
-    for (index, body) in program.bodies.iter_mut().enumerate() {
+    for index in 0..program.bodies.len() {
+        let (repeats, body) = (program.is_function(index), &mut program.bodies[index]);
         pusher.slots = body.slots;
         body.expr.rewrite(&mut |expr| {
             optimise::simplify(expr);
             pusher.push(expr);
             optimise::simplify(expr);
         });
-        if program
-            .functions
-            .iter()
-            .all(|function| function.body != index)
-        {
+        if !repeats {
             pusher.restrict(&mut body.expr);
         }
         body.slots = pusher.slots;
@@ -137,6 +146,7 @@ pub fn plan<'a>(
     if let Some(error) = pusher.failure {
         return Err(error);
     }
+    rows::mark_streamed(&program, &mut scans);
     let needed = flow::analyse(&program, &schema, &scans)?.needed;
     let view = View::new(schema, scans, &needed, excerpt::tests(&program));
     Ok((program, view))

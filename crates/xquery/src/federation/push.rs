@@ -379,12 +379,8 @@ impl Pusher<'_, '_> {
             _ => return None,
         };
         let item = self.operand(body, &bindings);
-        let reorders = matches!(expr.op, Op::Map { is_path: true, .. })
-            && item.is_none()
-            && !matches!(
-                body.op,
-                Op::Construct(_) | Op::Concat { .. } | Op::MapConstructor(_)
-            );
+        // A step would put nodes that it did not make in document order.
+        let reorders = matches!(expr.op, Op::Map { is_path: true, .. }) && item.is_none();
         ((item.is_some() || is_one_item(body)) && !reorders).then_some(Pipeline { scan, item })
     }
 

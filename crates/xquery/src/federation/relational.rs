@@ -151,7 +151,8 @@ pub enum RowChange {
 pub trait RowSink {
     /// The current row's value for one of [`Select::outputs`], in order. NULL is left out.
     fn value(&mut self, output: usize, text: &str) -> Result<()>;
-    fn end_row(&mut self) -> Result<()>;
+    /// Says whether more rows are wanted.
+    fn end_row(&mut self) -> Result<bool>;
 }
 
 /// The tables and documents behind `common-schema()`.

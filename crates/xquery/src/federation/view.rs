@@ -5,15 +5,10 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use vdb_xdm::{
-    AtomicType, Builder, Comparison, CopyMode, Node, QName, Result, SchemaType, Sequence,
-};
+use vdb_xdm::{Builder, Comparison, CopyMode, Node, QName, Result, Sequence};
 
-use super::aggregate::output_name;
 use super::flow::{Nodes, Tree};
-use super::relational::{
-    Alias, Catalog, ChildTest, DocumentOrigin, Field, RowSink, Scalar, Select,
-};
+use super::relational::{Alias, Catalog, ChildTest, DocumentOrigin, Field, Scalar, Select};
 use super::schema::{Place, Schema};
 use super::{Scan, translate};
 use crate::plan::Op;
@@ -47,7 +42,7 @@ pub fn document_order(a: &Node, b: &Node) -> Ordering {
 /// The database as one run of a query sees it.
 pub struct View<'a> {
     pub(super) schema: Schema<'a>,
-    scans: RefCell<Vec<Scan>>,
+    scans: Vec<RefCell<Scan>>,
     /// The row elements of each scan.
     rows: Vec<OnceCell<Sequence>>,
     /// What the shared tree holds.
@@ -120,7 +115,7 @@ impl<'a> View<'a> {
             .collect();
         Self {
             rows: vec![OnceCell::new(); scans.len()],
-            scans: RefCell::new(scans),
+            scans: scans.into_iter().map(RefCell::new).collect(),
             schema,
             shared_places,
             shared: OnceCell::new(),
@@ -134,13 +129,7 @@ impl<'a> View<'a> {
     /// The value of one of the operators that read the database.
     pub fn fetch(&self, op: &Op) -> Result<Sequence> {
         match op {
-            Op::Rows(scan) => {
-                if self.rows[*scan].get().is_none() {
-                    let leader = self.scans.borrow()[*scan].joined_to;
-                    self.run(leader.unwrap_or(*scan))?;
-                }
-                Ok(self.rows[*scan].get().cloned().unwrap_or_default())
-            }
+            Op::Rows(scan) => self.all_rows(*scan),
             Op::Documents { collection, names } => self.documents(*collection, names),
             _ => {
                 if self.shared.get().is_none() {
@@ -172,76 +161,42 @@ impl<'a> View<'a> {
         Ok(made.get_or_init(|| documents).clone())
     }
 
+    pub fn is_unread(&self, alias: Alias) -> bool {
+        self.rows[alias.id].get().is_none()
+    }
+
     /// Adds a condition to a select that has not yet run, if the database can test it.
     pub fn restrict(&self, field: Field, compare: (Comparison, bool), values: &Sequence) {
-        let column = self
-            .schema
-            .catalog
-            .comparable(field)
-            .filter(|_| self.rows[field.alias.id].get().is_none());
+        let column = self.schema.catalog.comparable(field);
         let condition = column.and_then(|column| translate::compare_with(column, compare, values));
-        self.scans.borrow_mut()[field.alias.id]
+        self.scans[field.alias.id]
+            .borrow_mut()
             .select
             .conditions
             .extend(condition);
     }
 
-    fn run(&self, scan: usize) -> Result<()> {
-        let Scan {
-            select, aggregated, ..
-        } = &self.scans.borrow()[scan];
-        let aliases = if *aggregated {
-            &select.tables[..1]
-        } else {
-            &select.tables
-        };
-        let mut builders = Vec::new();
-        for alias in aliases {
-            builders.push(Builder::new());
-            let name = QName::unqualified(&*self.schema.catalog.tables[alias.table].name);
-            builders
-                .last_mut()
-                .map_or(Ok(()), |builder| builder.start_element(&name))?;
+    fn all_rows(&self, scan: usize) -> Result<Sequence> {
+        if self.rows[scan].get().is_none() {
+            let leader = self.scans[self.scans[scan].borrow().joined_to.unwrap_or(scan)].borrow();
+            for (alias, rows) in leader.aliases().iter().zip(self.schema.all_rows(&leader)?) {
+                self.rows[alias.id].get_or_init(|| rows);
+            }
         }
-        self.read(select, *aggregated, &mut builders)?;
-        for (alias, builder) in aliases.iter().zip(builders) {
-            let root = builder.finish();
-            root.tree()
-                .set_origin(Rc::new(TableOrigin::Table(alias.table)));
-            self.rows[alias.id].get_or_init(|| root.children().collect());
-        }
-        Ok(())
+        Ok(self.rows[scan].get().cloned().unwrap_or_default())
     }
 
-    /// Adds to each builder a row element for each row of the select.
-    fn read(&self, select: &Select, aggregated: bool, builders: &mut [Builder]) -> Result<()> {
-        let target = |(position, (value, kind)): (usize, &(Scalar, AtomicType))| match value {
-            Scalar::Field(field) if !aggregated => {
-                let name =
-                    &self.schema.catalog.tables[field.alias.table].columns[field.column].name;
-                (
-                    select
-                        .tables
-                        .iter()
-                        .position(|alias| *alias == field.alias)
-                        .unwrap_or_default(),
-                    QName::unqualified(&**name),
-                    *kind,
-                )
-            }
-            _ => (0, output_name(position), *kind),
-        };
-        let targets = select.outputs.iter().enumerate().map(target).collect();
-        let row_names = builders.iter().map(|_| QName::unqualified("row")).collect();
-        self.schema.database.select(
-            select,
-            &mut RowBuilder {
-                builders,
-                row_names,
-                targets,
-                in_row: false,
-            },
-        )
+    /// Hands a scan's rows to `take` for as long as it wants more, and says whether it still does.
+    pub fn stream(
+        &self,
+        scan: usize,
+        take: &mut dyn FnMut(Sequence) -> Result<bool>,
+    ) -> Result<bool> {
+        if self.scans[scan].borrow().streamed {
+            self.schema.stream_rows(&self.scans[scan].borrow(), take)
+        } else {
+            take(self.all_rows(scan)?)
+        }
     }
 
     fn shared_select(&self, table: usize) -> Select {
@@ -258,10 +213,11 @@ impl<'a> View<'a> {
 
     fn build_shared(&self, place: Place, builder: &mut Builder) -> Result<()> {
         match place {
-            Place::Row(table) => self.read(
+            Place::Row(table) => self.schema.add_rows(
                 &self.shared_select(table),
                 false,
                 std::slice::from_mut(builder),
+                None,
             ),
             Place::Within(collection, file, _) => {
                 let document = self
@@ -304,7 +260,7 @@ impl<'a> View<'a> {
             format!("document {}/{name}", catalog.collections[collection].name)
         };
         match op {
-            Op::Rows(scan) => Ok(vec![match &self.scans.borrow()[*scan] {
+            Op::Rows(scan) => Ok(vec![match &*self.scans[*scan].borrow() {
                 Scan {
                     joined_to: Some(_),
                     select,
@@ -331,41 +287,5 @@ impl<'a> View<'a> {
                 self.shared_places.iter().filter_map(part).collect()
             }
         }
-    }
-}
-
-struct RowBuilder<'b> {
-    builders: &'b mut [Builder],
-    /// One for each builder, as a name remembers its number in one tree.
-    row_names: Vec<QName>,
-    /// For each output: its builder, and the name and type of its element.
-    targets: Vec<(usize, QName, AtomicType)>,
-    in_row: bool,
-}
-
-impl RowBuilder<'_> {
-    fn start_row(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.in_row, true) {
-            return Ok(());
-        }
-        self.builders
-            .iter_mut()
-            .zip(&self.row_names)
-            .try_for_each(|(builder, name)| builder.start_element(name))
-    }
-}
-
-impl RowSink for RowBuilder<'_> {
-    fn value(&mut self, output: usize, text: &str) -> Result<()> {
-        self.start_row()?;
-        let (builder, name, kind) = &self.targets[output];
-        self.builders[*builder].leaf_element(name, SchemaType::Atomic(*kind), text)
-    }
-
-    fn end_row(&mut self) -> Result<()> {
-        self.start_row()?;
-        self.in_row = false;
-        self.builders.iter_mut().for_each(Builder::end);
-        vdb_xdm::limits::tick()
     }
 }

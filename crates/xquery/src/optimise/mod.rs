@@ -26,12 +26,9 @@ pub fn normalise(program: &mut Program) {
 /// Finds joins, and takes out of loops what does not depend on them.
 pub fn finish(program: &mut Program) {
     let stability = Stability::of(program);
-    for (index, body) in program.bodies.iter_mut().enumerate() {
+    for index in 0..program.bodies.len() {
+        let (repeats, body) = (program.is_function(index), &mut program.bodies[index]);
         body.expr.rewrite(&mut |expr| joins::find(expr, &stability));
-        let repeats = program
-            .functions
-            .iter()
-            .any(|function| function.body == index);
         hoist::invariants(body, repeats, &stability, &mut program.memos);
     }
 }

@@ -1,6 +1,6 @@
 //! Local rewrites. Each looks at one expression whose parts are already simplified.
 
-use vdb_xdm::{Atomic, Axis, Comparison, NodeTest, Sequence, arithmetic};
+use vdb_xdm::{Atomic, Axis, Comparison, ItemType, NodeTest, Sequence, arithmetic};
 
 use crate::plan::{Clause, Expr, Op, Path, Predicate, Step};
 
@@ -12,6 +12,13 @@ pub fn simplify(expr: &mut Expr) {
     }
     match &mut expr.op {
         Op::Path(path) => simplify_path(path),
+        // With nothing to check and nothing to sort, the result can be given item by item.
+        Op::Map {
+            input,
+            body,
+            is_path,
+            ..
+        } if input.is_ordered_nodes() && needs_no_sorting(body) => *is_path = false,
         Op::Or(operands) => {
             let flat = |operand: Expr| {
                 if let Op::Or(inner) = operand.op {
@@ -58,6 +65,23 @@ fn folded(expr: &Expr) -> Option<Sequence> {
             test_only: false,
         } => crate::eval::cast(operand.constant()?.clone(), cast).ok(),
         _ => None,
+    }
+}
+
+/// Whether it gives no nodes, or one new node, which comes after all that were made before it.
+fn needs_no_sorting(expr: &Expr) -> bool {
+    match &expr.op {
+        Op::Data(_)
+        | Op::Count(_)
+        | Op::Arithmetic(..)
+        | Op::Concat { .. }
+        | Op::Cast { .. }
+        | Op::MapConstructor(_)
+        | Op::Construct(_) => true,
+        Op::Builtin { function, .. } => {
+            matches!(function.signature.result.item, ItemType::Atomic(_))
+        }
+        _ => expr.is_boolean(),
     }
 }
 

@@ -39,6 +39,13 @@ pub struct Program {
     pub memos: usize,
 }
 
+impl Program {
+    /// Whether a body is a function's, and so may be evaluated many times.
+    pub fn is_function(&self, body: usize) -> bool {
+        self.functions.iter().any(|function| function.body == body)
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Body {
     pub expr: Expr,
