@@ -100,7 +100,7 @@ INSERT INTO vdb.templates (shipped, name, description, definition) VALUES
   "start": {"value": "{clock}", "formats": ["%d.%m.%Y %H:%M.%S"]},
   "series": [
     {
-      "name": "measurements", "after": "[POINTS]", "until": "[", "delimiter": ",",
+      "name": "measurements", "after": "[POINTS]", "until": "[", "ignore": ["\"T6LAP\""], "delimiter": ",",
       "time": {"clock": {"columns": [2, 3], "formats": ["%d.%m.%Y %H:%M.%S"]}},
       "channels": [
         {"name": "heart_rate", "unit": "1/min", "column": 7},
@@ -114,6 +114,15 @@ INSERT INTO vdb.templates (shipped, name, description, definition) VALUES
         {"name": "speed", "unit": "km/h", "scale": 3.6, "optional": true},
         {"name": "cadence", "unit": "1/min", "optional": true},
         {"name": "temperature", "unit": "degrees Celsius", "optional": true}
+      ]
+    },
+    {
+      "name": "laps", "after": "[POINTS]", "until": "[", "ignore": ["\"T6LOG\""], "delimiter": ",",
+      "more_columns": true, "time": {"clock": {"columns": [2, 3], "formats": ["%d.%m.%Y %H:%M.%S"]}},
+      "channels": [
+        {"name": "duration", "unit": "s", "column": 9},
+        {"name": "heart_rate", "unit": "1/min", "column": 13},
+        {"name": "mean_heart_rate", "unit": "1/min"}
       ]
     },
     {
@@ -214,8 +223,10 @@ INSERT INTO vdb.templates (shipped, name, description, definition) VALUES
   ]
 }$$),
 
+-- These files are downloaded whole, and their last line has no end.
 (true, 'actiwatch-awd', 'Actiwatch activity and light', $${
   "extensions": ["awd"],
+  "finished": true,
   "encoding": "windows-1252",
   "fields": [
     {"name": "identity", "line": 1},

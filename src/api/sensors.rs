@@ -1,6 +1,7 @@
 //! The SQL side of sensor sources: the check of a template, and `vdb_align`.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use vdb_model::{Error, Flow, Result, SqlState, Type, Value};
 use vdb_source_sensor::Template;
@@ -103,7 +104,8 @@ enum Output {
     Time,
     Elapsed,
     State,
-    Channel(usize),
+    /// The first of these channels that has values for the subject.
+    Channel(Range<usize>),
 }
 
 struct Request {
@@ -173,8 +175,9 @@ impl Request {
                 "state" => Output::State,
                 _ if name == request.per => Output::Subject,
                 _ => {
-                    request.channels.push(request.find_channel(&name)?);
-                    Output::Channel(request.channels.len() - 1)
+                    let first = request.channels.len();
+                    request.channels.extend(request.find_channels(&name)?);
+                    Output::Channel(first..request.channels.len())
                 }
             };
             request.outputs.push((output, ty.model()));
@@ -187,27 +190,29 @@ impl Request {
         Ok(request)
     }
 
-    /// A column of the first stream that has it; `heart_rate_2` is the second stream's.
-    fn find_channel(&self, name: &str) -> Result<(usize, String)> {
-        let numbered = || {
-            let (column, number) = name.rsplit_once('_')?;
-            let stream = number.parse::<usize>().ok()?.checked_sub(1)?;
+    /// The streams' columns of this name; `heart_rate_2` is the second stream's alone.
+    fn find_channels(&self, name: &str) -> Result<Vec<(usize, String)>> {
+        let named = |stream: usize, column: &str| {
             self.streams
                 .get(stream)?
                 .has(column)
                 .then(|| (stream, column.to_owned()))
         };
-        let first = self
-            .streams
-            .iter()
-            .position(|stream| stream.has(name))
-            .map(|stream| (stream, name.to_owned()));
-        first.or_else(numbered).ok_or_else(|| {
-            Error::new(
-                SqlState::UNDEFINED_COLUMN,
-                format!("no stream has a column \"{name}\""),
-            )
-        })
+        let mut found: Vec<_> = (0..self.streams.len())
+            .filter_map(|stream| named(stream, name))
+            .collect();
+        if found.is_empty() {
+            let numbered = name.rsplit_once('_').and_then(|(column, number)| {
+                named(number.parse::<usize>().ok()?.checked_sub(1)?, column)
+            });
+            found.push(numbered.ok_or_else(|| {
+                Error::new(
+                    SqlState::UNDEFINED_COLUMN,
+                    format!("no stream has a column \"{name}\""),
+                )
+            })?);
+        }
+        Ok(found)
     }
 
     /// Reads each stream once: those that all subjects share, then a subject at a time.
@@ -258,6 +263,7 @@ impl Request {
 struct Track {
     /// Each reading's time and state.
     readings: Vec<(i64, Option<u32>)>,
+    has_states: bool,
     /// The first and last time of each recording.
     spans: HashMap<String, (i64, i64)>,
     /// Where a state is asked for, its start.
@@ -303,6 +309,7 @@ impl Group {
                 }) as u32
         });
         track.readings.push((time, state));
+        track.has_states |= state.is_some();
         if let (Some(state), Some(start)) = (&request.state, micros(&row[4]))
             && *track.origin.get_or_insert(start) != start
         {
@@ -342,6 +349,15 @@ impl Group {
             let first = track.readings.first().map(|reading| reading.0);
             track.origin = request.state.as_ref().and(track.origin.or(first));
         }
+        for (output, _) in &request.outputs {
+            if let Output::Channel(rivals) = output {
+                self.channels[rivals.clone()]
+                    .iter_mut()
+                    .filter(|samples| !samples.is_empty())
+                    .skip(1)
+                    .for_each(Vec::clear);
+            }
+        }
         for (samples, (stream, _)) in self.channels.iter_mut().zip(&request.channels) {
             samples
                 .iter_mut()
@@ -375,14 +391,16 @@ impl Group {
                         Output::State => request
                             .state
                             .as_deref()
-                            .or_else(|| self.state_at(request, point))
+                            .or_else(|| self.state_at(point))
                             .map_or(Value::Null, Value::text),
-                        Output::Channel(channel) => match values[*channel] {
-                            Some(value) if ty.is_integer() => {
-                                Value::Int(value.round_ties_even() as i64)
+                        Output::Channel(rivals) => {
+                            match values[rivals.clone()].iter().find_map(|&value| value) {
+                                Some(value) if ty.is_integer() => {
+                                    Value::Int(value.round_ties_even() as i64)
+                                }
+                                value => value.map_or(Value::Null, Value::Float),
                             }
-                            value => value.map_or(Value::Null, Value::Float),
-                        },
+                        }
                     }
                 }));
                 call.emit(&row);
@@ -390,25 +408,14 @@ impl Group {
         )
     }
 
-    /// The state of the latest reading at or before `point`, or else of the first.
-    fn state_at(&self, request: &Request, point: i64) -> Option<&str> {
-        let tracks = self
-            .tracks
-            .iter()
-            .zip(&request.streams)
-            .filter(|(_, stream)| stream.has("state"));
-        let around = tracks.filter_map(|(track, _)| {
-            track.readings.get(
-                track
-                    .readings
-                    .partition_point(|reading| reading.0 <= point)
-                    .saturating_sub(1),
-            )
-        });
-        // Of readings at the same time, the one whose stream has been given states wins.
-        let (_, state) = around
-            .min_by_key(|(time, state)| (*time > point, time.abs_diff(point), state.is_none()))?;
-        Some(&self.states[(*state)? as usize])
+    /// The state of the last reading at or before `point`, or else of the first, in the first stream
+    /// that has been given states.
+    fn state_at(&self, point: i64) -> Option<&str> {
+        let readings = &self.tracks.iter().find(|track| track.has_states)?.readings;
+        let (_, state) = readings[readings
+            .partition_point(|reading| reading.0 <= point)
+            .saturating_sub(1)];
+        Some(&self.states[state? as usize])
     }
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, SqlState, Value};
+use crate::{CodePage, Error, Result, SqlState, Value};
 
 /// A batch is full at about this size, which stays within a core's cache.
 const FULL_BYTES: usize = 192 * 1024;
@@ -108,7 +108,7 @@ impl Batch {
 
     /// # Panics
     /// If the value is over PostgreSQL's limit of 1 GB.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: &Value<'_>) {
         let cell = match *value {
             Value::Null => Cell::Null,
@@ -144,6 +144,30 @@ impl Batch {
         let (at, len) = self.store(text);
         self.cells.push(Cell::Text { at, len });
         Ok(())
+    }
+
+    /// Pushes the text of `bytes`, unless one of them is undefined or there are very many.
+    #[inline(always)]
+    #[must_use]
+    pub fn push_decoded(&mut self, bytes: &[u8], page: &CodePage) -> bool {
+        if bytes.len() > MAX_VALUE_BYTES / 4 {
+            return false;
+        }
+        let at = self.arena.len();
+        self.arena.resize(at + Self::HEADER + 4 * bytes.len(), 0);
+        let (header, content) = self.arena[at..].split_at_mut(Self::HEADER);
+        let Some(len) = page.decode(bytes, content) else {
+            self.arena.truncate(at);
+            return false;
+        };
+        header.copy_from_slice(&(((len + Self::HEADER) as u32) << 2).to_le_bytes());
+        self.arena
+            .truncate((at + Self::HEADER + len).next_multiple_of(Self::HEADER));
+        self.cells.push(Cell::Text {
+            at,
+            len: len as u32,
+        });
+        true
     }
 
     #[inline]

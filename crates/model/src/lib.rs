@@ -1,6 +1,7 @@
 //! What the parts of vdb share: values, schemas, queries, errors and the source traits.
 
 mod batch;
+mod code_page;
 mod error;
 pub mod filter;
 pub mod interrupt;
@@ -14,6 +15,7 @@ mod value;
 pub mod write;
 
 pub use batch::{Batch, Cell, Flow, Sink};
+pub use code_page::CodePage;
 pub use error::{Error, Report, Result, SqlState};
 pub use options::{Location, OptionKind, OptionSpec, Options, Scope};
 pub use query::{Expr, Param, Query, Support};

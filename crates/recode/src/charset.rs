@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use vdb_model::{Error, Result};
+use vdb_model::{CodePage, Error, Result};
 
 use crate::encoding::{Encoding, Kind};
 use crate::{arabic, visual};
@@ -73,7 +73,11 @@ impl Charset {
     #[inline]
     pub fn decode_in<'a>(self, bytes: &'a [u8], scratch: &'a mut Vec<u8>) -> Option<&'a str> {
         match self.encoding.0 {
-            Kind::Single(page) if !self.visual => page.decode(bytes, scratch),
+            Kind::Single(page) if !self.visual => {
+                scratch.resize(4 * bytes.len(), 0);
+                let len = page.plain.decode(bytes, scratch)?;
+                simdutf8::basic::from_utf8(&scratch[..len]).ok()
+            }
             _ if !self.visual && self.encoding == Encoding::UTF8 => {
                 simdutf8::basic::from_utf8(bytes).ok()
             }
@@ -81,6 +85,15 @@ impl Charset {
                 *scratch = self.decode(bytes)?.into_bytes();
                 simdutf8::basic::from_utf8(scratch).ok()
             }
+        }
+    }
+
+    /// The table that gives what [`Charset::decode`] does, if one byte at a time is enough.
+    #[inline]
+    pub fn code_page(self) -> Option<&'static CodePage> {
+        match self.encoding.0 {
+            Kind::Single(page) if !self.visual => Some(&page.plain),
+            _ => None,
         }
     }
 

@@ -10,9 +10,10 @@ use std::sync::LazyLock;
 use crate::encoding::Encoding;
 
 /// Each alphabet's letters beyond ASCII, commonest first, and the cost of using one at all.
-const ALPHABETS: [(&str, f32); 12] = [
+const ALPHABETS: [(&str, f32); 13] = [
     ("éáíóäüãöèçñåàúêøõâôßæòùìîëïûœðþýÿºª", 2.2),
     ("áíéěýčřžšłóęążśćńőöüůăîșțúźűňľťďđâäşţĺŕô", 2.2),
+    ("åäøöæáíðéóúþý", 2.2),
     ("ıüşçğöİâîû", 2.4),
     ("āėšīēųąžįūčäõņļęķģöü", 2.6),
     ("اليمونرتبةدسعكهفقأحجشإطصىخزضغثذئءآؤظ", 0.0),
@@ -182,6 +183,9 @@ fn spelling_cost(before: char, c: char, after: char) -> f32 {
             MISSPELLING
         }
         'ة' | 'ى' | 'ך' | 'ם' | 'ן' | 'ף' | 'ץ' | 'ς' if !starts => -1.5,
+        'آ' if !starts => MISSPELLING / 2.0,
+        'ی' if starts => 1.5,
+        'ن' if ends && before == 'ا' => -1.5,
         'ا' if starts && after == 'ل' => -2.0,
         'ی' | 'ي' | 'ه' | 'ن' | 'ة' | 'ה' | 'ת' if ends && !starts => -0.7,
         'م' | 'ب' | 'ک' | 'پ' | 'آ' | 'أ' | 'إ' | 'מ' | 'א' if starts && !ends => -0.7,

@@ -3,16 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
-use crate::arabic;
+use vdb_model::CodePage;
 
-/// A byte's text, padded so that it is copied with one fixed-size store.
-#[derive(Clone, Copy, Default)]
-#[repr(align(8))]
-struct Glyph {
-    utf8: [u8; 4],
-    /// Zero where the page leaves the byte undefined.
-    len: u8,
-}
+use crate::arabic;
 
 /// A single-byte code page whose lower half is ASCII.
 pub(crate) struct Page {
@@ -20,7 +13,8 @@ pub(crate) struct Page {
     /// Whether the page holds Arabic letters in their contextual shapes.
     pub shaped: bool,
     chars: [Option<char>; 256],
-    glyphs: [Glyph; 256],
+    /// In ordinary letters. A lam-alef ligature becomes two of two bytes, which just fit.
+    pub plain: CodePage,
     /// The upper half, sorted by character.
     bytes: Vec<(char, u8)>,
 }
@@ -36,34 +30,24 @@ impl Page {
     }
 
     fn new(name: &str, upper: impl Fn(u8) -> Option<char>) -> Page {
-        let mut page = Page {
-            name: name.to_owned(),
-            shaped: false,
-            chars: [None; 256],
-            glyphs: [Glyph::default(); 256],
-            bytes: Vec::new(),
-        };
-        for byte in 0..=u8::MAX {
-            let Some(c) = (if byte.is_ascii() {
+        let char_of = |byte: u8| {
+            if byte.is_ascii() {
                 Some(byte.into())
             } else {
                 upper(byte)
-            }) else {
-                continue;
-            };
-            page.chars[usize::from(byte)] = Some(c);
-            page.shaped |= arabic::is_presentation_form(c);
-            // A lam-alef ligature becomes two letters of two bytes, which just fit.
-            let plain = arabic::unshape(&c.to_string());
-            let glyph = &mut page.glyphs[usize::from(byte)];
-            glyph.utf8[..plain.len()].copy_from_slice(plain.as_bytes());
-            glyph.len = plain.len() as u8;
-            if !byte.is_ascii() {
-                page.bytes.push((c, byte));
             }
+        };
+        let mut bytes: Vec<_> = (0x80..=u8::MAX)
+            .filter_map(|byte| Some((upper(byte)?, byte)))
+            .collect();
+        bytes.sort_unstable();
+        Page {
+            name: name.to_owned(),
+            shaped: bytes.iter().any(|&(c, _)| arabic::is_presentation_form(c)),
+            chars: std::array::from_fn(|byte| char_of(byte as u8)),
+            plain: CodePage::new(|byte| Some(arabic::unshape(&char_of(byte)?.to_string()))),
+            bytes,
         }
-        page.bytes.sort_unstable();
-        page
     }
 
     /// The character that the page's table gives, shapes included.
@@ -81,27 +65,5 @@ impl Page {
         }
         let at = self.bytes.binary_search_by_key(&c, |&(c, _)| c).ok()?;
         Some(self.bytes[at].1)
-    }
-
-    /// `bytes` in ordinary letters, or `None` if one is undefined.
-    #[inline]
-    pub fn decode<'a>(&self, bytes: &[u8], scratch: &'a mut Vec<u8>) -> Option<&'a str> {
-        /// Safe code must check the result, and simdutf8 is fast only on whole blocks.
-        const BLOCK: usize = 64;
-        let room = 4 * bytes.len() + BLOCK;
-        if scratch.len() < room {
-            scratch.resize(room, 0);
-        }
-        let out = scratch.as_mut_slice();
-        let (mut end, mut defined) = (0, true);
-        for &byte in bytes {
-            let glyph = &self.glyphs[usize::from(byte)];
-            out[end..end + 4].copy_from_slice(&glyph.utf8);
-            end += usize::from(glyph.len);
-            defined &= glyph.len != 0;
-        }
-        out[end..end + BLOCK].fill(0);
-        let padded = simdutf8::basic::from_utf8(&out[..end.next_multiple_of(BLOCK)]).ok()?;
-        padded.get(..end).filter(|_| defined)
     }
 }

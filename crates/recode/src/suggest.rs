@@ -26,6 +26,8 @@ const REALLY: &str = "utf-8 windows-1252 windows-1256 windows-1251 cp720 cp866 c
 const ANY_REPAIR: f32 = 9.0;
 const VISUAL_ORDER: f32 = 4.0;
 const EACH_PLACE_IN_LIST: f32 = 0.15;
+/// A shaped page has several bytes for a letter, so each one that occurs is that much less likely.
+const SHAPED_LETTER: f32 = 0.4;
 const FAILED_VALUE: f32 = 6.0;
 
 /// One reading of a sample.
@@ -128,8 +130,19 @@ impl<'a> Ranking<'a> {
         if self.mostly_fails(&bytes) || !self.seen_bytes.insert(bytes.clone()) {
             return;
         }
+        let letters = bytes
+            .iter()
+            .flatten()
+            .flatten()
+            .filter(|byte| !byte.is_ascii())
+            .count();
         for (place, encoding) in candidates.enumerate() {
-            let prior = prior + EACH_PLACE_IN_LIST * place as f32;
+            let shapes = if encoding.is_shaped() {
+                SHAPED_LETTER * letters as f32
+            } else {
+                0.0
+            };
+            let prior = prior + shapes + EACH_PLACE_IN_LIST * place as f32;
             for (visual, prior) in [(false, prior), (true, prior + VISUAL_ORDER)] {
                 let really = Charset { encoding, visual };
                 let texts: Vec<_> = bytes

@@ -5,10 +5,11 @@ use std::io::Cursor;
 use std::path::Path;
 use std::rc::Rc;
 
-use vdb_model::{Document, DocumentData};
-use vdb_xdm::{Builder, Node, Result, Str, err};
+use vdb_model::query::Comparison;
+use vdb_model::{Document, DocumentData, Value};
+use vdb_xdm::{Atomic, Builder, Node, Result, Str, err};
 use vdb_xml::{Neighbours, Reader};
-use vdb_xquery::relational::DocumentOrigin;
+use vdb_xquery::relational::{ChildTest, DocumentOrigin};
 
 use super::errors::from_host;
 use crate::link::Link;
@@ -131,6 +132,34 @@ pub fn of_source(link: &Link, server: u32, collection: &str, document: &Document
         root.tree().set_origin(Rc::new(origin));
         Ok(root)
     })
+}
+
+/// What passes `tests` of a document, if its source can leave the rest out. It is never kept.
+pub fn excerpt(link: &Link, origin: DocumentOrigin, tests: &[ChildTest]) -> Result<Option<Node>> {
+    let for_source = |test: &ChildTest| {
+        Some(vdb_model::ChildTest {
+            element: test.element.clone(),
+            child: test.child.clone(),
+            op: match test.operator {
+                vdb_xdm::Comparison::Eq => Comparison::Eq,
+                vdb_xdm::Comparison::Ne => Comparison::Ne,
+                vdb_xdm::Comparison::Lt => Comparison::Lt,
+                vdb_xdm::Comparison::Le => Comparison::Le,
+                vdb_xdm::Comparison::Gt => Comparison::Gt,
+                vdb_xdm::Comparison::Ge => Comparison::Ge,
+            },
+            value: match &test.value {
+                Atomic::String(text, _) => Value::text(text.to_string()),
+                number => Value::Float(number.as_f64()?),
+            },
+        })
+    };
+    let tests: Vec<_> = tests.iter().filter_map(for_source).collect();
+    let data = link
+        .call(|session| session.excerpt(&origin.name, &tests))
+        .map_err(from_host)?;
+    let root = data.map(|data| parse(data, &origin)).transpose()?;
+    Ok(root.inspect(|root| root.tree().set_origin(Rc::new(origin))))
 }
 
 fn parse(data: DocumentData, origin: &DocumentOrigin) -> Result<Node> {

@@ -7,7 +7,9 @@ use std::rc::Rc;
 use vdb_model::{Document, Error, SqlState, Value};
 use vdb_xdm::{DateTime, Node, Result, Sequence, err};
 use vdb_xml::{escape_name, unescape_name};
-use vdb_xquery::relational::{Catalog, Database, DocumentOrigin, RowChange, RowSink, Select};
+use vdb_xquery::relational::{
+    Catalog, ChildTest, Database, DocumentOrigin, RowChange, RowSink, Select,
+};
 use vdb_xquery::{Changes, Host};
 
 use super::errors::from_host;
@@ -291,5 +293,16 @@ impl Database for Session {
 
     fn document(&self, collection: usize, name: &str) -> Result<Node> {
         self.read(collection, &unescape_name(name))
+    }
+
+    fn excerpt(&self, collection: usize, name: &str, tests: &[ChildTest]) -> Result<Option<Node>> {
+        let origin = DocumentOrigin {
+            collection: self.schema()?.tree.collections[collection]
+                .name
+                .as_str()
+                .into(),
+            name: unescape_name(name).into(),
+        };
+        documents::excerpt(&*self.begin(collection)?, origin, tests)
     }
 }

@@ -33,12 +33,12 @@ pub(crate) struct Fields<'a> {
 }
 
 impl Fields<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn is_blank(&self) -> bool {
         self.spans.iter().all(|span| span.is_empty())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn raw(&self, field: usize) -> &[u8] {
         self.spans
             .get(field)

@@ -166,7 +166,33 @@ struct Row<'a> {
 }
 
 impl Record for Row<'_> {
-    #[inline]
+    #[inline(always)]
+    fn push_common(&self, column: usize, batch: &mut Batch) -> bool {
+        let (field, own, reader) = &self.columns[column];
+        let Some(span) = self
+            .fields
+            .spans
+            .get(*field)
+            .filter(|span| !span.escaped && !span.is_empty() && own.is_none())
+        else {
+            return false;
+        };
+        let bytes = &self.fields.bytes[span.start..span.end];
+        if !reader.is_text() {
+            return reader.push_plain(bytes, batch).is_some();
+        }
+        match self.fields.checked.get(span.start..span.end) {
+            Some(text) => {
+                batch.push_str(text);
+                true
+            }
+            None => self
+                .charset
+                .code_page()
+                .is_some_and(|page| batch.push_decoded(bytes, page)),
+        }
+    }
+
     fn value(&mut self, column: usize) -> Result<Value<'_>> {
         let (field, own, reader) = &self.columns[column];
         reader.text(self.fields.text(*field, self.charset, *own, self.scratch)?)

@@ -13,6 +13,7 @@ pub(crate) struct Span {
 }
 
 impl Span {
+    #[inline(always)]
     pub fn is_empty(self) -> bool {
         self.start == self.end
     }
@@ -36,7 +37,7 @@ pub(crate) struct Splitter {
 impl Splitter {
     /// Splits the record at `at`, and gives the start of the next. `last` tells that the file ends
     /// with the buffer.
-    #[inline]
+    #[inline(always)]
     pub fn record(
         self,
         bytes: &[u8],
@@ -87,7 +88,7 @@ impl Splitter {
 
     /// The next delimiter or line end. Fields are too short for `memchr` to repay its call, so this
     /// tests eight bytes at a time.
-    #[inline]
+    #[inline(always)]
     fn field_end(self, bytes: &[u8], mut at: usize) -> usize {
         const ONES: u64 = u64::from_le_bytes([1; 8]);
         while let Some(&word) = bytes[at..].first_chunk() {

@@ -22,6 +22,7 @@ pub(crate) struct CsvTable {
     /// The rows seen while finding the layout, and the bytes that they take.
     sample: (usize, u64),
     fewest_fields: usize,
+    headings: Vec<String>,
 }
 
 /// The first rows that are not empty, and the offset after each.
@@ -139,6 +140,7 @@ impl CsvTable {
             layout.named_width()
         };
         Ok(CsvTable {
+            headings: layout.repeated_headings().to_vec(),
             input,
             splitter,
             layout,
@@ -218,7 +220,7 @@ impl CsvTable {
     }
 
     /// False for empty rows and repeated headings; an error for a row of the wrong width.
-    #[inline]
+    #[inline(always)]
     fn is_data(&self, fields: &Fields<'_>) -> Result<bool> {
         if fields.is_blank() || self.repeats_headings(fields) {
             return Ok(false);
@@ -229,6 +231,12 @@ impl CsvTable {
         {
             return Ok(true);
         }
+        Err(self.wrong_width(fields))
+    }
+
+    #[cold]
+    fn wrong_width(&self, fields: &Fields<'_>) -> Error {
+        let (found, width) = (fields.spans.len(), self.layout.width());
         let counts = format!("the row has {found} of the table's {width} fields");
         let (message, hint) = if found > width {
             (
@@ -246,10 +254,10 @@ impl CsvTable {
                 "Correct the row, or set the option pad_rows to 'true' to read missing fields as NULL, or footer_rows to leave notes out.",
             )
         };
-        Err(Error::new(SqlState::BAD_FILE_FORMAT, message).with_hint(hint))
+        Error::new(SqlState::BAD_FILE_FORMAT, message).with_hint(hint)
     }
 
-    #[inline]
+    #[inline(always)]
     fn repeats_headings(&self, fields: &Fields<'_>) -> bool {
         let is_heading = |(field, heading): (usize, &String)| {
             // Files that were joined end to end each bring a byte-order mark.
@@ -257,11 +265,13 @@ impl CsvTable {
                 .text(field, self.input.charset, None, &mut Vec::new())
                 .is_ok_and(|text| text.trim_start_matches('\u{FEFF}') == heading)
         };
-        let headings = self.layout.repeated_headings();
-        let last_is_alike = headings.last().is_some_and(|last| {
-            !last.is_ascii() || last.len() == fields.raw(headings.len() - 1).len()
+        let headings = &self.headings;
+        let starts_alike = headings.last().is_some_and(|last| {
+            let own = fields.raw(headings.len() - 1);
+            own.first()
+                .is_some_and(|&byte| !byte.is_ascii() || last.as_bytes().first() == Some(&byte))
         });
-        last_is_alike && headings.iter().enumerate().all(is_heading)
+        starts_alike && headings.iter().enumerate().all(is_heading)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Fields, and the values that their bytes spell.
 
-use vdb_model::{Error, Result, SqlState, Type, Value, days_from_civil};
+use vdb_model::{Batch, Error, Result, SqlState, Type, Value, days_from_civil};
 use vdb_recode::Charset;
 use vdb_source_files::undecodable;
 
@@ -112,7 +112,7 @@ impl Field {
     }
 
     /// The field's part of a record, or `None` if it is flagged NULL.
-    #[inline]
+    #[inline(always)]
     pub fn bytes<'a>(&self, record: &'a [u8]) -> Option<&'a [u8]> {
         let is_set = |bit: Option<Bit>| bit.is_some_and(|bit| record[bit.byte] & bit.mask != 0);
         let bytes = &record[self.offset..self.offset + self.width];
@@ -123,7 +123,28 @@ impl Field {
         (!is_set(self.null)).then_some(bytes)
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn push_common(&self, bytes: &[u8], batch: &mut Batch) -> Option<()> {
+        match self.kind {
+            Kind::Character => batch
+                .push_decoded(trim_text(bytes), self.charset?.code_page()?)
+                .then_some(())?,
+            Kind::Bytes => batch.push_bytes(bytes),
+            Kind::Whole | Kind::Decimal => match Value::parse_decimal(bytes.trim_ascii_start())? {
+                Value::Decimal(digits, 0) if self.kind == Kind::Whole => {
+                    batch.push(&Value::Int(digits))
+                }
+                Value::Decimal(digits, scale) if self.kind == Kind::Decimal => {
+                    batch.push(&Value::Decimal(digits, scale))
+                }
+                _ => return None,
+            },
+            Kind::Date => batch.push(&Value::Date(days(bytes)?)),
+            _ => return None,
+        }
+        Some(())
+    }
+
     pub fn value<'a>(&self, bytes: &'a [u8], scratch: &'a mut Vec<u8>) -> Result<Value<'a>> {
         let value = match self.kind {
             Kind::Character => {
@@ -146,7 +167,8 @@ impl Field {
                 other => Some(other),
             }),
             Kind::Decimal => number(bytes),
-            Kind::Date => date(bytes),
+            Kind::Date if bytes.iter().all(|byte| b" 0\0".contains(byte)) => Some(Value::Null),
+            Kind::Date => days(bytes).map(Value::Date),
             Kind::Logical => match bytes[0] {
                 b'T' | b't' | b'Y' | b'y' | b'1' => Some(Value::Bool(true)),
                 b'F' | b'f' | b'N' | b'n' | b'0' => Some(Value::Bool(false)),
@@ -186,14 +208,37 @@ impl Field {
 }
 
 /// Text without its padding. Programs written in C end it with a NUL and leave rubbish behind.
-#[inline]
-pub(crate) fn trim_text(mut bytes: &[u8]) -> &[u8] {
-    while let Some(shorter) = bytes.strip_suffix(b"        ") {
-        bytes = shorter;
+#[inline(always)]
+pub(crate) fn trim_text(bytes: &[u8]) -> &[u8] {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    // Eight bytes at a time, and without a branch on the text's length, which cannot be predicted.
+    let (mut end, mut zeros) = (0, 0);
+    let mut scan = |at: usize, word: [u8; 8]| {
+        let word = u64::from_le_bytes(word);
+        zeros |= word.wrapping_sub(ONES) & !word & (ONES << 7);
+        let filled = word ^ (ONES * u64::from(b' '));
+        end = std::hint::select_unpredictable(
+            filled == 0,
+            end,
+            at + 8 - filled.leading_zeros() as usize / 8,
+        );
+    };
+    if let Some(&last) = bytes.last_chunk() {
+        bytes
+            .as_chunks()
+            .0
+            .iter()
+            .enumerate()
+            .for_each(|(index, &word)| scan(8 * index, word));
+        scan(bytes.len() - 8, last);
+        if zeros == 0 {
+            return &bytes[..end];
+        }
     }
-    if let Some(end) = memchr::memchr(0, bytes) {
-        bytes = &bytes[..end];
-    }
+    let bytes = &bytes[..bytes
+        .iter()
+        .position(|&byte| byte == 0)
+        .unwrap_or(bytes.len())];
     &bytes[..bytes
         .iter()
         .rposition(|&byte| byte != b' ')
@@ -233,19 +278,20 @@ fn number(bytes: &[u8]) -> Option<Value<'static>> {
     })
 }
 
-#[inline]
-fn date(bytes: &[u8]) -> Option<Value<'static>> {
-    let digits = |range: std::ops::Range<usize>| {
-        bytes[range].iter().try_fold(0, |number, &byte| match byte {
-            b'0'..=b'9' => Some(number * 10 + u32::from(byte - b'0')),
-            b' ' | 0 => Some(number * 10),
-            _ => None,
-        })
-    };
-    match (digits(0..4)?, digits(4..6)?, digits(6..8)?) {
-        (0, 0, 0) => Some(Value::Null),
-        (year, month, day) => days_from_civil(year as i32, month, day).map(Value::Date),
-    }
+/// `YYYYMMDD`, in which some programs write a leading zero as a blank.
+#[inline(always)]
+fn days(bytes: &[u8]) -> Option<i32> {
+    let digits = <[u8; 8]>::try_from(bytes).ok()?.map(|byte| {
+        if byte == b' ' {
+            0
+        } else {
+            u32::from(byte.wrapping_sub(b'0'))
+        }
+    });
+    let [y1, y2, y3, y4, m1, m2, d1, d2] = digits;
+    let year = y1 * 1000 + y2 * 100 + y3 * 10 + y4;
+    days_from_civil(year as i32, m1 * 10 + m2, d1 * 10 + d2)
+        .filter(|_| digits.iter().all(|&digit| digit < 10))
 }
 
 /// A Julian day, then milliseconds since midnight.
@@ -258,4 +304,22 @@ fn date_time(bytes: &[u8]) -> Option<Value<'static>> {
     let days = day - JULIAN_DAY_OF_1970;
     let in_range = days <= days_from_civil(9999, 12, 31)?.into() && millis <= MILLIS_PER_DAY;
     in_range.then(|| Value::Timestamp((days * MILLIS_PER_DAY + millis) * 1000))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::trim_text;
+
+    #[test]
+    fn padding_of_any_length_is_trimmed() {
+        for (len, padding) in (0..20).flat_map(|len| (0..20).map(move |padding| (len, padding))) {
+            let text = "a          b  cdefgh"[20 - len..].to_owned();
+            let padded = text.clone() + &" ".repeat(padding);
+            assert_eq!(trim_text(padded.as_bytes()), text.as_bytes());
+            assert_eq!(
+                trim_text(format!("{padded}\0rubbish").as_bytes()),
+                text.as_bytes()
+            );
+        }
+    }
 }

@@ -90,7 +90,7 @@ impl Header {
             }
         }
         let word = |at: usize| usize::from(u16::from_le_bytes([start[at], start[at + 1]]));
-        let (len, record_len) = (word(8), word(10));
+        let (len, mut record_len) = (word(8), word(10));
         let bytes = file.read(0, len)?;
         if bytes.len() < len {
             return Err(cut_off(file, "It ends inside its header.".to_owned()));
@@ -103,13 +103,10 @@ impl Header {
             .chunks_exact(DESCRIPTOR)
             .skip(1)
             .take_while(|descriptor| descriptor[0] != END_OF_FIELDS);
-        let mut fields = read_fields(
-            file,
-            &descriptors.collect::<Vec<_>>(),
-            version,
-            record_len,
-            charset,
-        )?;
+        let descriptors: Vec<_> = descriptors.collect();
+        // Some writers forget to count the deletion mark.
+        record_len += usize::from(narrow_widths(&descriptors) == record_len);
+        let mut fields = read_fields(file, &descriptors, version, record_len, charset)?;
         fields.push(Field::deletion_mark());
         let mut header = Header {
             version,
@@ -185,6 +182,13 @@ fn declared_charset(folder: &Folder, file: &OpenFile, driver: u8) -> Result<Opti
         .map(Charset::from))
 }
 
+fn narrow_widths(descriptors: &[&[u8]]) -> usize {
+    descriptors
+        .iter()
+        .map(|descriptor| usize::from(descriptor[16]))
+        .sum()
+}
+
 fn read_fields(
     file: &OpenFile,
     descriptors: &[&[u8]],
@@ -193,10 +197,7 @@ fn read_fields(
     charset: Option<Charset>,
 ) -> Result<Vec<Field>> {
     // Clipper keeps the high byte of a long character field's width where the decimals go.
-    let short_len = 1 + descriptors
-        .iter()
-        .map(|descriptor| usize::from(descriptor[16]))
-        .sum::<usize>();
+    let short_len = 1 + narrow_widths(descriptors);
     let width = |descriptor: &[u8]| {
         let high = if descriptor[11] == b'C' && short_len != record_len {
             descriptor[17]

@@ -7,7 +7,8 @@ mod memo;
 mod tests;
 
 use vdb_model::{
-    Column, Flow, OptionKind, OptionSpec, Options, Result, Scope, Sink, Statistics, Table, Value,
+    Batch, Column, Flow, OptionKind, OptionSpec, Options, Result, Scope, Sink, Statistics, Table,
+    Value,
 };
 use vdb_source_files::{
     Described, ENCODING, FILE, Folder, Format, OpenFile, Record, Scan, Source, charset, damaged,
@@ -164,7 +165,15 @@ struct Row<'a> {
 }
 
 impl Record for Row<'_> {
-    #[inline]
+    #[inline(always)]
+    fn push_common(&self, column: usize, batch: &mut Batch) -> bool {
+        let field = &self.fields[column];
+        field
+            .bytes(self.bytes)
+            .and_then(|bytes| field.push_common(bytes, batch))
+            .is_some()
+    }
+
     fn value(&mut self, column: usize) -> Result<Value<'_>> {
         let field = &self.fields[column];
         let Some(mut bytes) = field.bytes(self.bytes) else {

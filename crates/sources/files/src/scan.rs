@@ -9,6 +9,13 @@ use vdb_model::{Batch, Flow, Param, Query, Result, Sink, Table, Type, Value, thr
 pub trait Record {
     /// The value of a column, by its position in the table.
     fn value(&mut self, column: usize) -> Result<Value<'_>>;
+
+    /// Pushes what [`Record::value`] would give, if it is of a common kind that can skip that
+    /// general path, and answers whether it did.
+    #[inline(always)]
+    fn push_common(&self, _column: usize, _batch: &mut Batch) -> bool {
+        false
+    }
 }
 
 /// What a query wants of one table.
@@ -55,7 +62,7 @@ impl Scan {
     }
 
     /// Adds the record to `batch` unless a condition rules it out.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &self,
         record: &mut impl Record,
@@ -68,7 +75,9 @@ impl Scan {
             }
         }
         for &column in &self.select {
-            batch.push(&record.value(column)?);
+            if !record.push_common(column, batch) {
+                batch.push(&record.value(column)?);
+            }
         }
         batch.finish_row(sink)
     }

@@ -193,6 +193,19 @@ impl Cursor<'_> {
     }
 }
 
+/// The days of `YYYY-MM-DD`, which most files use, found quickly.
+#[inline(always)]
+pub(crate) fn iso_date(text: &[u8]) -> Option<i32> {
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text else {
+        return None;
+    };
+    let digits = [y1, y2, y3, y4, m1, m2, d1, d2];
+    let pair = |at: usize| u32::from(digits[at] & 15) * 10 + u32::from(digits[at + 1] & 15);
+    let year = pair(0) * 100 + pair(2);
+    days_from_civil(year as i32, pair(4), pair(6))
+        .filter(|_| year > 0 && digits.iter().all(u8::is_ascii_digit))
+}
+
 /// Reads a date, a time or both. A two-digit year falls in the century from `first_year`.
 #[inline]
 pub fn parse_moment(text: &str, order: Order, first_year: u32) -> Option<Spelling> {

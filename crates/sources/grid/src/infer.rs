@@ -2,7 +2,7 @@
 
 use vdb_model::{Column, Options, Result, Type, Value};
 
-use crate::dates::{Order, parse_moment};
+use crate::dates::{Order, iso_date, parse_moment};
 use crate::numbers::{is_code, parse_number};
 use crate::reader::{Style, is_placeholder, parse_bool, unknown_century, unknown_order};
 use crate::{DATE_ORDER, DECIMAL_MARK, INFER_TYPES, Layout, ambiguous};
@@ -93,10 +93,18 @@ impl Evidence {
             Value::Text(text) => self.read(text.trim()),
             typed => [Kind::of(typed); 2],
         };
-        self.kinds = [0, 1].map(|way| self.kinds[way].widen(seen[way]));
+        self.kinds = [self.kinds[0].widen(seen[0]), self.kinds[1].widen(seen[1])];
     }
 
     fn read(&mut self, text: &str) -> [Kind; 2] {
+        match Value::parse_decimal(text.as_bytes()) {
+            _ if text.starts_with(['0', '+', '-']) || text.ends_with('.') => {}
+            Some(Value::Decimal(_, 0)) => return [Kind::Whole; 2],
+            // Three digits after a point may be thousands.
+            Some(Value::Decimal(_, scale)) if scale != 3 => return [Kind::Number, Kind::Text],
+            _ if iso_date(text.as_bytes()).is_some() => return [Kind::Date; 2],
+            _ => {}
+        }
         let open = |way: usize| self.kinds[way] != Kind::Text;
         let may_be_number = self
             .kinds

@@ -130,6 +130,7 @@ impl Layout {
     }
 
     /// The number of cells in the row of headings.
+    #[inline]
     pub fn width(&self) -> usize {
         self.names.len()
     }

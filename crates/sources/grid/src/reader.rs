@@ -1,8 +1,8 @@
 //! Reading cells as a column's type.
 
-use vdb_model::{Column, Error, Options, Result, SqlState, Type, Value};
+use vdb_model::{Batch, Column, Error, Options, Result, SqlState, Type, Value};
 
-use crate::dates::{DAY, Order, parse_moment};
+use crate::dates::{DAY, Order, iso_date, parse_moment};
 use crate::numbers::parse_number;
 use crate::{DATE_ORDER, DECIMAL_MARK, FIRST_YEAR, ambiguous};
 
@@ -86,8 +86,32 @@ impl Reader {
         })
     }
 
+    /// Whether cells are taken as they stand.
+    #[inline(always)]
+    pub fn is_text(&self) -> bool {
+        matches!(self.ty, Type::Text)
+    }
+
+    /// Pushes what [`Reader::text`] would give, if the cell is a plain number or an ISO date.
+    #[inline(always)]
+    pub fn push_plain(&self, cell: &[u8], batch: &mut Batch) -> Option<()> {
+        let is_numeric = match self.ty {
+            Type::Date => return iso_date(cell).map(|days| batch.push(&Value::Date(days))),
+            Type::Int2 | Type::Int4 | Type::Int8 => false,
+            Type::Numeric(_) if self.style.mark != Some(',') => true,
+            _ => return None,
+        };
+        match Value::parse_decimal(cell).filter(|_| cell.last() != Some(&b'.'))? {
+            Value::Decimal(digits, scale) if is_numeric => {
+                batch.push(&Value::Decimal(digits, scale))
+            }
+            Value::Decimal(digits, 0) => batch.push(&Value::Int(digits)),
+            _ => return None,
+        }
+        Some(())
+    }
+
     /// The value of a cell that holds text.
-    #[inline]
     pub fn text<'a>(&self, text: &'a str) -> Result<Value<'a>> {
         match self.ty {
             _ if text.is_empty() => Ok(Value::Null),

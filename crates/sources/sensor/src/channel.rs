@@ -10,7 +10,7 @@ use crate::template::Channel;
 pub(crate) struct Ratio(f64, f64);
 
 impl Ratio {
-    #[inline]
+    #[inline(always)]
     pub fn parse(text: &[u8], decimal_comma: bool) -> Option<Ratio> {
         const POWERS: [f64; 19] = [
             1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
@@ -20,17 +20,19 @@ impl Ratio {
             Some(Value::Decimal(digits, scale)) if digits.unsigned_abs() < 1 << 53 => {
                 Some(Ratio(digits as f64, POWERS[usize::from(scale)]))
             }
-            _ if decimal_comma && text.contains(&b',') => Ratio::parse(
-                String::from_utf8_lossy(text).replace(',', ".").as_bytes(),
-                false,
-            ),
-            _ => std::str::from_utf8(text)
-                .ok()?
-                .parse()
-                .ok()
-                .filter(|number: &f64| number.is_finite())
-                .map(|number| Ratio(number, 1.0)),
+            _ => Ratio::parse_unusual(text, decimal_comma),
         }
+    }
+
+    fn parse_unusual(text: &[u8], decimal_comma: bool) -> Option<Ratio> {
+        let text = std::str::from_utf8(text).ok()?;
+        if decimal_comma && text.contains(',') {
+            return Ratio::parse(text.replace(',', ".").as_bytes(), false);
+        }
+        text.parse()
+            .ok()
+            .filter(|number: &f64| number.is_finite())
+            .map(|number| Ratio(number, 1.0))
     }
 
     fn of(number: f64) -> Ratio {
@@ -92,7 +94,7 @@ impl<'a> Located<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_missing(&self, text: &[u8]) -> bool {
         text.is_empty()
             || self
@@ -103,7 +105,7 @@ impl<'a> Located<'a> {
     }
 
     /// The value, which is NaN if there is none; `None` if the text is not a number.
-    #[inline]
+    #[inline(always)]
     pub fn number(&self, text: &[u8], decimal_comma: bool) -> Option<f64> {
         if self.is_missing(text) {
             return Some(f64::NAN);

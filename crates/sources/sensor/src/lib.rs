@@ -64,7 +64,7 @@ impl Driver for Sensor {
     fn connect(&self, config: &Config) -> Result<Box<dyn Session>> {
         Ok(Box::new(Dataspace {
             folder: Folder::new(config)?,
-            finished: config.options.flag("finished")?.unwrap_or(false),
+            finished: config.options.flag("finished")?,
             options: config.options.clone(),
             settings: None,
             indexes: Arc::new(Indexes::new(config.cache_dir.clone())),
@@ -76,7 +76,7 @@ impl Driver for Sensor {
 struct Dataspace {
     folder: Folder,
     options: Options,
-    finished: bool,
+    finished: Option<bool>,
     settings: Option<Arc<Settings>>,
     indexes: Arc<Indexes>,
 }
@@ -94,11 +94,12 @@ impl Dataspace {
     }
 
     fn open<'a>(&'a self, name: &'a str) -> Result<Option<Recording<'a>>> {
+        let settings = self.settings()?;
         Recording::open(
             name,
             self.folder.open(name)?,
-            self.settings()?,
-            self.finished,
+            settings,
+            self.finished.unwrap_or(settings.template.finished),
         )
     }
 

@@ -6,7 +6,7 @@ use crate::template::Series;
 
 /// The complete line that starts at `at`, without its end, and the start of the next. `closed`
 /// tells that the end of `bytes` also ends a line.
-#[inline]
+#[inline(always)]
 pub(crate) fn line_at(bytes: &[u8], at: usize, closed: bool) -> Option<(&[u8], usize)> {
     let rest = &bytes[at..];
     // Lines of readings are too short for `memchr` to repay its call.
@@ -24,7 +24,7 @@ pub(crate) fn line_at(bytes: &[u8], at: usize, closed: bool) -> Option<(&[u8], u
     ))
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn starts_with(line: &[u8], start: &str) -> bool {
     line.trim_ascii_start()
         .get(..start.len())
@@ -56,14 +56,14 @@ impl<'a> Splitter<'a> {
     }
 
     /// Whether a line holds nothing but blanks and delimiters, as a spreadsheet's empty row does.
-    #[inline]
+    #[inline(always)]
     pub fn is_blank(&self, line: &[u8]) -> bool {
         line.iter()
             .all(|&byte| byte <= b' ' || self.is_delimiter[usize::from(byte)])
     }
 
     /// False if the record does not match the series' pattern.
-    #[inline]
+    #[inline(always)]
     pub fn split(&self, record: &[u8], columns: &mut Vec<Range<usize>>) -> bool {
         columns.clear();
         if let Some(pattern) = &self.series.pattern {
@@ -97,7 +97,7 @@ impl<'a> Splitter<'a> {
 }
 
 /// A column's text without blanks and quotes; empty if the record has no such column.
-#[inline]
+#[inline(always)]
 pub(crate) fn column<'r>(record: &'r [u8], columns: &[Range<usize>], at: usize) -> &'r [u8] {
     match columns
         .get(at)

@@ -46,13 +46,13 @@ pub(crate) struct Reading<'a> {
     record: &'a [u8],
     columns: &'a [Range<usize>],
     /// For each channel; NaN where there is none.
-    numbers: &'a [f64],
+    pub numbers: &'a [f64],
     /// Corrected by the clock offset.
     pub time: i64,
 }
 
 impl Reading<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, channel: usize) -> Result<Value<'static>> {
         let located = &self.readings.channels[channel];
         let text = || column(self.record, self.columns, located.column);
@@ -277,7 +277,7 @@ impl<'a> Readings<'a> {
         Ok(Flow::Continue)
     }
 
-    #[inline]
+    #[inline(always)]
     fn split(&self, record: &[u8], columns: &mut Vec<Range<usize>>) -> Result<()> {
         if !self.splitter.split(record, columns) {
             return Err(bad_line(
@@ -298,7 +298,7 @@ impl<'a> Readings<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_numbers(
         &self,
         record: &[u8],
@@ -319,7 +319,7 @@ impl<'a> Readings<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn time(&self, record: &[u8], columns: &[Range<usize>], cursor: &Cursor) -> Option<i64> {
         let micros = |at: &TimeColumn| {
             let text = column(record, columns, at.column - 1);

@@ -2,7 +2,9 @@
 
 use vdb_model::filter::Test;
 use vdb_model::query::Comparison;
-use vdb_model::{Column, Error, Flow, ForeignKey, Key, Result, Sink, SqlState, Table, Type, Value};
+use vdb_model::{
+    Batch, Column, Error, Flow, ForeignKey, Key, Result, Sink, SqlState, Table, Type, Value,
+};
 use vdb_source_files::{Record, Scan};
 
 use crate::index::{Block, Index};
@@ -377,7 +379,18 @@ struct SeriesRow<'a> {
 }
 
 impl Record for SeriesRow<'_> {
-    #[inline]
+    #[inline(always)]
+    fn push_common(&self, column: usize, batch: &mut Batch) -> bool {
+        match self.origins[column] {
+            Origin::Channel(Some(channel)) if !self.reading.numbers[channel].is_nan() => {
+                batch.push(&Value::Float(self.reading.numbers[channel]))
+            }
+            Origin::Time => batch.push(&Value::Timestamp(self.reading.time)),
+            _ => return false,
+        }
+        true
+    }
+
     fn value(&mut self, column: usize) -> Result<Value<'_>> {
         let state = || self.recording.context.state_at(self.reading.time);
         Ok(match self.origins[column] {

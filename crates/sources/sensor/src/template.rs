@@ -92,6 +92,9 @@ pub struct Template {
     pub(crate) extensions: Vec<String>,
     /// What the start of the device's files holds, where other files share the extension.
     pub(crate) signature: Option<Pattern>,
+    /// The files are written whole, and never read while they grow.
+    #[serde(default)]
+    pub(crate) finished: bool,
     encoding: Option<String>,
     #[serde(default)]
     pub(crate) fields: Vec<Field>,
@@ -240,6 +243,7 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
+    #[inline]
     pub fn kind(&self) -> Kind {
         self.kind.unwrap_or(Kind::Number)
     }

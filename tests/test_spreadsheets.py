@@ -1,0 +1,201 @@
+"""The csv and excel sources: files as people save them give the clean file's rows, or name the cause."""
+
+import datetime
+import random
+from decimal import Decimal
+
+import openpyxl
+import pytest
+import xlwt
+from odf import opendocument, table, text
+
+HEADINGS = ["id", "name", "born", "score", "zip"]
+ROWS = [
+    (1, "Lee, Ann", datetime.date(2020, 1, 5), Decimal("1234.5"), "00123"),
+    (2, 'José "J"', datetime.date(2021, 12, 25), Decimal("-2.25"), "04500"),
+    (3, None, datetime.date(1999, 3, 4), None, "99999"),
+]
+CLEAN = 'id,name,born,score,zip\n1,"Lee, Ann",2020-01-05,1234.5,00123\n2,"José ""J""",2021-12-25,-2.25,04500\n3,,1999-03-04,,99999\n'
+GERMAN = 'id;name;born;score;zip\n1;Lee, Ann;05.01.2020;1.234,5;00123\n2;José "J";25.12.2021;-2,25;04500\n3;;04.03.1999;;99999\n'
+
+
+def dated(*dates):
+    return CLEAN.replace("2020-01-05", dates[0]).replace("2021-12-25", dates[1]).replace("1999-03-04", dates[2])
+
+
+def attach(db, folder, content, **options):
+    (folder / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    db.attach("f", f"csv://{folder}/t.csv", **options)
+
+
+def refusal(db, folder, content):
+    (folder / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return db.error("SELECT * FROM vdb_attach('f', %s)", f"csv://{folder}/t.csv")
+
+
+def test_csv_as_people_save_it(db, folder):
+    variants = {
+        "clean": CLEAN,
+        "german": GERMAN,
+        "sep_line": "sep=;\r\n" + GERMAN,
+        "tabs": GERMAN.replace(";", "\t"),
+        "crlf": CLEAN.replace("\n", "\r\n") + "\x1a",
+        "cr": CLEAN.replace("\n", "\r"),
+        "no_final_newline": CLEAN.rstrip(),
+        "bom": "\ufeff" + CLEAN,
+        "utf16": CLEAN.encode("utf-16"),
+        "title": "Staff list\n\n" + CLEAN,
+        "padded_title": "Staff list,,,,\n,,,,\n" + CLEAN,
+        "details": "Exported by:,Ann\nOn:,2024-01-01\n" + CLEAN,
+        "group_names": "Who,,When,What,\n" + CLEAN,
+        "empty_rows": CLEAN.replace("\n2", "\n\n  \n,,,,\n2") + ",,,,\n\n",
+        "repeated_headings": CLEAN.replace("\n2", "\nid,name,born,score,zip\n2"),
+        "trailing_separator": CLEAN.replace("\n", ",\n"),
+        "spaces": GERMAN.replace(";", " ; "),
+        "day_first": dated("5/1/2020", "25/12/2021", "4/3/1999"),
+        "month_first": dated("1/5/2020", "12/25/2021", "3/4/1999"),
+        "month_names": dated("5 Jan 2020", "25-DEC-2021", '"March 4, 1999"'),
+        "accounts": CLEAN.replace("1234.5", '"1,234.5"').replace("-2.25", "(2.25)").replace(",,9", ",n/a,9"),
+        "arabic_digits": CLEAN.replace("1234.5", "١٢٣٤٫٥"),
+    }
+    for name, content in variants.items():
+        (folder / f"{name}.CSV").write_bytes(content if isinstance(content, bytes) else content.encode())
+    db.attach("f", f"csv://{folder}")
+    for name in variants:
+        assert db.rows(f"SELECT id, name, born, score, zip FROM f.{name}") == ROWS, name
+        assert db.rows(f"SELECT * FROM f.{name}") == ROWS, name
+    assert db.value("SELECT obj_description('f.title'::regclass)") == "Staff list"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause", "options", "rows"),
+    [
+        ("d\n01/02/2024\n", "date_order", {"date_order": "dmy"}, [(datetime.date(2024, 2, 1),)]),
+        ("d\n31/01/49\n", "first_year", {"first_year": 1940}, [(datetime.date(1949, 1, 31),)]),
+        ("a;b\nx;1.234\n", "decimal_mark", {"decimal_mark": ","}, [("x", 1234)]),
+        ('a,b\nx,"1,234"\n', "decimal_mark", {"decimal_mark": "."}, [("x", 1234)]),
+        ("x,1\ny,2\n", "header_rows", {"header_rows": 0}, [("x", 1), ("y", 2)]),
+        ("a,b\n,kg\nx,1\ny,2\n", "header_rows", {"header_rows": 2}, [("x", 1), ("y", 2)]),
+        ("a,b\nx,1\nTotal,1\n", "footer_rows", {"footer_rows": 1}, [("x", 1)]),
+        ("a,b\nx,1\nSource: me\n\n", "footer_rows", {"footer_rows": 1}, [("x", 1)]),
+        ("a,b\nx\ny,2\n", "line 2: the row has 1 of", {"pad_rows": True}, [("x", None), ("y", 2)]),
+        ('a,b\n"x" y,1\n', "quoting", {"quoting": False}, [('"x" y', 1)]),
+        ("name\nLee, Ann\nRay, Bo\n", "skip_rows", {"delimiter": "tab"}, [("Lee, Ann",), ("Ray, Bo",)]),
+        ("الاسم\nمحمد\nفاطمة\n".encode("cp1256"), "windows-1256", {"encoding": "cp1256"}, [("محمد",), ("فاطمة",)]),
+        ("a|名前\nx|ポスト\n".encode("shift_jis"), "encoding", {"encoding": "sjis"}, [("x", "ポスト")]),
+    ],
+)
+def test_an_ambiguous_file_names_the_option_that_settles_it(db, folder, content, cause, options, rows):
+    assert cause in refusal(db, folder, content)
+    attach(db, folder, content, **options)
+    assert db.rows("SELECT * FROM f.t") == rows
+
+
+def test_a_damaged_file_is_an_error_that_names_it(db, folder):
+    attach(db, folder, CLEAN)
+    for content, cause in [
+        (CLEAN[:-12], "line 4: the file is cut off"),
+        (CLEAN[: CLEAN.index("Ann")], "line 2: the file is cut off inside a quoted value"),
+        (CLEAN.replace('"Lee, Ann"', "Lee, Ann"), "line 2: the row has 6 fields"),
+        (CLEAN.replace("-2.25", "about 2"), 'line 3: column "score": "about 2" is not a valid numeric'),
+        (CLEAN.replace("score", "points"), 'has no column "score"'),
+        ("", "no rows"),
+    ]:
+        (folder / "t.csv").write_text(content)
+        error = db.error("SELECT * FROM f.t")
+        assert cause in error, error
+        assert "t.csv" in error
+
+
+def test_columns_are_found_by_name_and_types_keep_values(db, folder):
+    attach(db, folder, "a,A,,phone,big,at\n1,x,y,+4420,12345678901234567890,2024-01-01T12:00+02:00\n")
+    at = datetime.datetime(2024, 1, 1, 10, tzinfo=datetime.UTC)
+    expected = [(1, "x", "y", "+4420", 12345678901234567890, at)]
+    assert db.rows("SELECT * FROM f.t") == expected
+    (folder / "t.csv").write_text("a,A,,new,AT,big,phone\n1,x,y,z,2024-01-01 10:00Z,12345678901234567890,+4420\n")
+    assert db.rows("SELECT * FROM f.t") == expected
+
+
+def test_a_large_file_whose_values_look_like_rows(db, folder):
+    rng = random.Random(3)
+    notes = ["\n".join(f'{rng.randrange(99)},"x' for _ in range(rng.choice([1, 40]))) for _ in range(12_000)]
+    notes[500] = "1,long\n" * 200_000
+    quoted = (note.replace('"', '""') for note in notes)
+    attach(db, folder, "id,note\n" + "".join(f'{n},"{note}"\n' for n, note in enumerate(quoted)))
+    assert db.rows("SELECT * FROM f.t") == list(enumerate(notes))
+    with (folder / "t.csv").open("a") as file:
+        file.write("x,y\n")
+    assert f"line {(folder / 't.csv').read_text().count(chr(10))}:" in db.error("SELECT sum(id) FROM f.t")
+
+
+SHEET = [["Staff list"], [], HEADINGS, ROWS[0], [], HEADINGS, *ROWS[1:]]
+
+
+def write_xlsx(path, rows):
+    book = openpyxl.Workbook()
+    book.active.title = "staff"
+    for row in rows:
+        book.active.append(row)
+    book.save(path)
+
+
+def write_xls(path, rows):
+    book = xlwt.Workbook()
+    sheet, dates = book.add_sheet("staff"), xlwt.easyxf(num_format_str="dd/mm/yyyy")
+    for at, row in enumerate(rows):
+        for column, value in enumerate(row):
+            sheet.write(at, column + 1, value, *([dates] if isinstance(value, datetime.date) else []))
+    book.save(str(path))
+
+
+def write_ods(path, rows):
+    book, sheet = opendocument.OpenDocumentSpreadsheet(), table.Table(name="staff")
+    for row in rows:
+        sheet.addElement(line := table.TableRow())
+        for value in row or [None]:
+            if isinstance(value, datetime.date):
+                cell = table.TableCell(valuetype="date", datevalue=value.isoformat())
+            elif isinstance(value, str):
+                cell = table.TableCell(valuetype="string")
+                cell.addElement(text.P(text=value))
+            else:
+                cell = table.TableCell() if value is None else table.TableCell(valuetype="float", value=value)
+            line.addElement(cell)
+    book.spreadsheet.addElement(sheet)
+    book.save(str(path))
+
+
+@pytest.mark.parametrize(("extension", "write"), [("xlsx", write_xlsx), ("XLS", write_xls), ("ods", write_ods)])
+def test_workbooks(db, folder, extension, write):
+    path = folder / f"book.{extension}"
+    write(path, SHEET)
+    db.attach("one", f"excel://{path}")
+    db.attach("many", f"excel://{folder}")
+    assert db.rows("SELECT * FROM one.staff") == db.rows("SELECT * FROM many.book_staff") == ROWS
+    assert db.column("SELECT id FROM one.staff WHERE born > '2020-06-01' AND score < 0") == [2]
+    write(path, [*SHEET, [None, "Total", None, 1232.25]])
+    assert "footer_rows" in db.error("SELECT * FROM one.staff")
+    db.run("ALTER FOREIGN TABLE one.staff OPTIONS (ADD footer_rows '1')")
+    assert db.rows("SELECT * FROM one.staff") == ROWS
+    path.write_bytes(path.read_bytes()[:900])
+    assert f'"{path}" is cut off' in db.error("SELECT * FROM one.staff")
+
+
+def test_cell_formats_and_mixed_cells(db, folder):
+    book = openpyxl.Workbook()
+    moment = datetime.datetime(2024, 2, 29, 13, 30, 15)
+    book.active.title = "s"
+    book.active.append(["code", "at", "clock", "took", "ok", "n", "mixed"])
+    book.active.append([42, moment, datetime.time(8, 5), datetime.timedelta(hours=30), True, "1,5", 7])
+    book.active.append([7, "2024-03-01", None, None, "FALSE", 2.25, "seven"])
+    book.active.append([None, None, None, None, None, "#DIV/0!", moment.date()])
+    book.active["A2"].number_format = book.active["A3"].number_format = "00000"
+    book.create_sheet("empty")
+    book.save(folder / "b.xlsx")
+    made = db.attach("b", f"excel://{folder}/b.xlsx")
+    assert "no rows" in str(made)
+    assert db.rows("SELECT * FROM b.s") == [
+        ("00042", moment, datetime.time(8, 5), datetime.timedelta(hours=30), True, Decimal("1.5"), "7"),
+        ("00007", datetime.datetime(2024, 3, 1), None, None, False, Decimal("2.25"), "seven"),
+        (None, None, None, None, None, None, "2024-02-29"),
+    ]
