@@ -1,7 +1,7 @@
 """What the planner sends to a source, and that the answer stays PostgreSQL's."""
 
 import re
-from collections import Counter
+
 
 import pytest
 
@@ -16,7 +16,7 @@ SCHEMA = """
 
 def load(session):
     def order(i):
-        customer = "NULL" if i % 97 == 0 else i * 7 % (CUSTOMERS - 100)
+        customer = "NULL" if i % 97 == 0 else i * 11 % (CUSTOMERS - 100)
         total = "NULL" if i % 50 == 0 else f"{i % 1000}.{i % 100:02}"
         state = ("open", "Open", "shut", "lost")[i % 4]
         return f"({i}, {customer}, '2020-{i % 12 + 1:02}-{i % 28 + 1:02}', '{state}', {total}, {i * 10**12})"
@@ -62,10 +62,10 @@ def check(db, sql):
     for schema in ("copy", "remote"):
         db.run(f"SET search_path = {schema}, public")
         answers.append([tuple(map(str, row)) for row in db.rows(sql)])
-    expected, got = answers
-    assert (got == expected) if "ORDER BY" in sql else (Counter(got) == Counter(expected))
-    plan = db.plan(sql, "ANALYZE, VERBOSE, COSTS OFF, TIMING OFF")
+    expected, got = answers if "ORDER BY" in sql else map(sorted, answers)
+    plan = db.plan(sql, "ANALYZE, VERBOSE, TIMING OFF")
     print(plan)
+    assert got == expected
     rows, trips = (sum(map(int, re.findall(rf"{label}: (\d+)", plan))) for label in ("Remote Rows", "Round Trips"))
     return rows, trips
 
@@ -81,7 +81,7 @@ FEW = "(SELECT * FROM customer WHERE zone = 3) c"
         ("SELECT id FROM orders WHERE day < date '2020-01-01' + interval '1 day'", 100),
         ("SELECT count(*), sum(total), avg(total), avg(id), avg(big), min(day), max(state) FROM orders", 1),
         ("SELECT state, count(*) FILTER (WHERE total > 5), count(DISTINCT customer) FROM orders GROUP BY state", 4),
-        ("SELECT customer, sum(total) FROM orders GROUP BY customer HAVING sum(total) > 3500", 100),
+        ("SELECT customer, sum(total) FROM orders GROUP BY customer HAVING sum(total) > 3500", 200),
         ("SELECT date_trunc('month', day), avg(total), sum(big), avg(id), count(*) FROM orders GROUP BY 1", 400),
         ("SELECT 1, count(*) FROM orders WHERE id < 0 GROUP BY 1", 0),
         ("SELECT sum(total), avg(total), count(total) FROM orders WHERE id < 0", 1),

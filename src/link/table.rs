@@ -20,6 +20,10 @@ use crate::txn;
 const FRESH: Duration = Duration::from_secs(60);
 /// Enough to tell a filter that keeps 1% from one that keeps 10%.
 const SAMPLE_ROWS: usize = 1000;
+/// A table of up to this many rows is sampled by reading it.
+const SCANNED_ROWS: f64 = 10_000.0;
+/// Bounds the memory that a sample of wide rows takes.
+const SAMPLE_BATCHES: usize = 24;
 
 #[derive(Default)]
 pub(super) struct Cache(RefCell<HashMap<Oid, Rc<Remote>>>);
@@ -184,16 +188,19 @@ impl Remote {
         }
         let mut batches = Vec::new();
         let query = Query::scan(&self.table, 0..self.columns.len());
+        let small = self.statistics.rows.filter(|&rows| rows <= SCANNED_ROWS && self.statistics.required.is_empty());
+        let stride = small.map_or(1, |rows| (rows as usize).div_ceil(SAMPLE_ROWS).max(1));
+        let mut keep = |batch: &mut Batch| {
+            let mut kept = Batch::new(batch.width());
+            (0..batch.len()).step_by(stride).for_each(|row| kept.push_row(batch.row(row)));
+            batches.push(kept);
+            batch.clear();
+            Ok(if batches.len() < SAMPLE_BATCHES { Flow::Continue } else { Flow::Stop })
+        };
         txn::flush(link)?;
-        let sampled = link.call(|session| {
-            session.sample(&query, SAMPLE_ROWS, &mut |batch| {
-                batches.push(batch.take());
-                Ok(if batches.len() < 16 {
-                    Flow::Continue
-                } else {
-                    Flow::Stop
-                })
-            })
+        let sampled = link.call(|session| match small {
+            Some(_) => session.scan(&query, &[], &mut keep).map(|()| true),
+            None => session.sample(&query, SAMPLE_ROWS, &mut keep),
         });
         // A value that cannot be read is no reason to fail a query that may never read it.
         match sampled {

@@ -29,7 +29,7 @@ pub fn init() {
 pub unsafe fn wants_sample(root: *mut PlannerInfo, member: &Member) -> bool {
     unsafe {
         let from = crate::pg::list::items::<pg_sys::RangeTblEntry>((*(*root).parse).rtable).len();
-        member.rows > 5000.0
+        member.rows > 2000.0
             && (from > 1
                 || !(*root).parent_root.is_null()
                 || !(*(*root).parse).groupClause.is_null())
