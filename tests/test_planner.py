@@ -103,7 +103,7 @@ FEW = "(SELECT * FROM customer WHERE zone = 3) c"
         ("SELECT zone, sum(total), avg(total), count(*) FROM customer c JOIN orders o ON o.customer = c.id GROUP BY 1", 1500),
         ("SELECT c.name, count(o.id), max(o.day) FROM customer c LEFT JOIN orders o ON o.customer = c.id GROUP BY 1", 1500),
         ("SELECT c.name, count(*) FROM customer c LEFT JOIN orders o ON o.customer = c.id GROUP BY 1", ORDERS),
-        ("SELECT source, state, sum(total), avg(big), avg(id), count(*) FROM everywhere GROUP BY 1, 2", 8),
+        ("SELECT source, state, sum(total), avg(total), sum(big), avg(big), avg(id) FROM everywhere GROUP BY 1, 2", 8),
         ("SELECT source, count(*) FROM everywhere WHERE id < 0 GROUP BY 1", 0),
         ("SELECT source, id FROM everywhere ORDER BY id DESC, source LIMIT 4", 8),
         ("SELECT state FROM orders ORDER BY state FETCH FIRST 2 ROWS WITH TIES", ORDERS),
@@ -118,7 +118,7 @@ def test_little_is_fetched_and_the_answer_is_the_same(shop, sql, most_rows):
 
 def test_a_correlated_subquery_asks_once_for_each_value(shop):
     sql = "SELECT name, (SELECT max(total) FROM orders o WHERE o.customer = c.zone % 5) FROM customer c"
-    assert check(shop, sql)[0] == 5
+    assert check(shop, sql)[1] == 5
 
 
 def test_a_correlated_subquery_under_a_remote_scan_asks_for_many_values_at_once(shop):

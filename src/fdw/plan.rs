@@ -40,7 +40,7 @@ pub enum Output {
     Partial {
         state: State,
         sum: usize,
-        count: Option<usize>,
+        count: usize,
     },
 }
 

@@ -134,7 +134,7 @@ fn derive(
         Output::Partial { state, sum, count } => (
             state,
             batch.get(row, sum),
-            count.map_or(Value::Int(1), |count| batch.get(row, count)),
+            batch.get(row, count),
         ),
         Output::Average { sum, count } => {
             let sum = sums.value(&batch.get(row, sum))?;

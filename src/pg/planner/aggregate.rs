@@ -398,16 +398,9 @@ unsafe fn select_aggregate(
                 .then(|| scan.select(part))
         };
         let sum = select(Aggregate::Sum)?;
-        // A sum's state needs only to know whether it has any terms.
-        let count = if name == "avg" {
-            Some(select(Aggregate::Count)?)
-        } else {
-            None
-        };
-        Some(match count {
-            Some(count) if !partial => Output::Average { sum, count },
-            _ => Output::Partial { state, sum, count },
-        })
+        // A sum needs the count too, since it shares its state with an average of the same values.
+        let count = select(Aggregate::Count)?;
+        Some(if partial { Output::Partial { state, sum, count } } else { Output::Average { sum, count } })
     }
 }
 
