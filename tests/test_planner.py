@@ -6,7 +6,7 @@ import re
 import pytest
 
 ORDERS = 6000
-CUSTOMERS = 1500
+CUSTOMERS = 500
 SCHEMA = """
     CREATE TABLE orders (id int PRIMARY KEY, customer int, day date, state varchar(8), total decimal(12,2), big bigint);
     CREATE INDEX orders_customer ON orders (customer);
@@ -81,7 +81,7 @@ FEW = "(SELECT * FROM customer WHERE zone = 3) c"
         ("SELECT id FROM orders WHERE day < date '2020-01-01' + interval '1 day'", 100),
         ("SELECT count(*), sum(total), avg(total), avg(id), avg(big), min(day), max(state) FROM orders", 1),
         ("SELECT state, count(*) FILTER (WHERE total > 5), count(DISTINCT customer) FROM orders GROUP BY state", 4),
-        ("SELECT customer, sum(total) FROM orders GROUP BY customer HAVING sum(total) > 3500", 200),
+        ("SELECT customer, sum(total) FROM orders GROUP BY customer HAVING sum(total) > 9000", 200),
         ("SELECT date_trunc('month', day), avg(total), sum(big), avg(id), count(*) FROM orders GROUP BY 1", 400),
         ("SELECT 1, count(*) FROM orders WHERE id < 0 GROUP BY 1", 0),
         ("SELECT sum(total), avg(total), count(total) FROM orders WHERE id < 0", 1),
@@ -90,8 +90,8 @@ FEW = "(SELECT * FROM customer WHERE zone = 3) c"
         ("SELECT customer, sum(total) FROM orders GROUP BY 1 ORDER BY 2 DESC NULLS LAST, 1 LIMIT 3", 3),
         ("SELECT sum(price) FROM orders o JOIN lines2 l ON l.orders = o.id WHERE o.customer = 7", 1),
         ("SELECT o.id, l.n FROM orders o LEFT JOIN lines2 l ON l.orders = o.id AND l.n = 1 WHERE o.id < 9", 9),
-        ("SELECT count(*) FROM orders o WHERE EXISTS (SELECT FROM lines2 l WHERE l.orders = o.id AND price > 3)", 1),
-        ("SELECT count(*) FROM orders o WHERE NOT EXISTS (SELECT FROM lines2 l WHERE l.orders = o.id)", 1),
+        ("SELECT count(*) FROM orders o WHERE customer < 70 AND EXISTS (SELECT FROM lines2 l WHERE l.orders = o.id AND price > 3)", 1),
+        ("SELECT count(*) FROM orders o WHERE customer < 70 AND NOT EXISTS (SELECT FROM lines2 l WHERE l.orders = o.id)", 1),
         (f"SELECT c.name, o.* FROM {FEW} JOIN orders o ON o.customer = c.id", 100),
         (f"SELECT c.name, o.id FROM {FEW} LEFT JOIN orders o ON o.customer = c.id AND o.total > c.id", 100),
         (f"SELECT c.name FROM {FEW} LEFT JOIN orders o ON o.customer = c.id WHERE coalesce(o.total, 0) < 90", 100),
@@ -100,8 +100,8 @@ FEW = "(SELECT * FROM customer WHERE zone = 3) c"
         ("SELECT id FROM orders WHERE customer IN (SELECT id FROM customer WHERE zone = 3)", 100),
         (f"SELECT c.name, l.* FROM {FEW}, orders o, lines2 l WHERE o.customer = c.id AND l.orders = o.id", 200),
         (f"SELECT c.name, e.source, e.id FROM {FEW} JOIN everywhere e ON e.customer = c.id", 200),
-        ("SELECT zone, sum(total), avg(total), count(*) FROM customer c JOIN orders o ON o.customer = c.id GROUP BY 1", 1500),
-        ("SELECT c.name, count(o.id), max(o.day) FROM customer c LEFT JOIN orders o ON o.customer = c.id GROUP BY 1", 1500),
+        ("SELECT zone, sum(total), avg(total), count(*) FROM customer c JOIN orders o ON o.customer = c.id GROUP BY 1", 500),
+        ("SELECT c.name, count(o.id), max(o.day) FROM customer c LEFT JOIN orders o ON o.customer = c.id GROUP BY 1", 500),
         ("SELECT c.name, count(*) FROM customer c LEFT JOIN orders o ON o.customer = c.id GROUP BY 1", ORDERS),
         ("SELECT source, state, sum(total), avg(total), sum(big), avg(big), avg(id) FROM everywhere GROUP BY 1, 2", 8),
         ("SELECT source, count(*) FROM everywhere WHERE id < 0 GROUP BY 1", 0),

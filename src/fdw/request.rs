@@ -20,6 +20,10 @@ pub struct Member {
     pub rows: f64,
     /// The cost of the rest of the request for each row of this table, if the source can start here.
     pub follow: Option<f64>,
+    /// The cost of reading it with its own filters.
+    pub own_work: f64,
+    /// Whether the share of its rows that pass those was measured, not guessed.
+    pub measured: bool,
 }
 
 /// How two requests are joined.
@@ -72,6 +76,8 @@ impl Request {
                 remote,
                 rows,
                 follow: Some(0.0),
+                own_work: 0.0,
+                measured: false,
             }],
             query: Query {
                 lock,
@@ -131,6 +137,7 @@ impl Request {
         } else if let Some(range) = cost::lookup(&member.remote, member.rows, &ranged) {
             self.work = self.work.min(self.rows * range.per_row);
         }
+        self.members[0].own_work = self.work;
     }
 
     /// Whether it is over so soon that a thread would only slow it down.
@@ -202,9 +209,13 @@ impl Request {
         mut on: Vec<Expr>,
         rows: f64,
     ) -> Option<Self> {
-        let forward = outer.step(inner, &on);
+        let hashes = self.pushdown.capabilities().hash_joins;
+        let subquery = matches!(kind, Join::Semi | Join::Anti) && !hashes;
+        let forward = outer
+            .step(inner, &on)
+            .map(|step| step + if subquery { cost::SUBQUERY } else { 0.0 });
         let backward = inner.step(outer, &on).filter(|_| kind == Join::Inner);
-        let hashed = self.pushdown.capabilities().hash_joins && on.iter().any(is_equality);
+        let hashed = hashes && on.iter().any(is_equality);
         let unindexed = if hashed {
             outer.rows + inner.rows
         } else {
@@ -303,13 +314,88 @@ impl Request {
         self.rows = (self.rows * fraction).max(1.0);
     }
 
-    /// Groups the rows into about `groups`.
-    pub fn group(&mut self, by: Vec<Expr>, groups: f64, aggregates: usize) {
-        let hashing = if by.is_empty() { 0.0 } else { cost::HASH_ROW };
-        self.work +=
-            self.rows * (hashing + cost::AGGREGATE * aggregates as f64) + groups * cost::SCAN_ROW;
+    /// Groups the rows into about `groups`, to give the select list.
+    pub fn group(&mut self, by: Vec<Expr>, groups: f64) {
+        let mut operations = by.len();
+        for expr in self.query.select.iter().chain(&self.query.having) {
+            expr.any(&mut |part| {
+                operations += usize::from(matches!(
+                    part,
+                    Expr::Aggregate { .. } | Expr::Arithmetic { .. }
+                ));
+                false
+            });
+        }
+        let stored_in_order = |member: &Member| {
+            let first = by.first().and_then(|key| column_of(key, member.alias));
+            member
+                .remote
+                .statistics
+                .indexes
+                .iter()
+                .any(|index| index.clustered && index.columns.first().copied() == first)
+        };
+        let hashing = if by.is_empty() || self.members.iter().any(stored_in_order) {
+            0.0
+        } else {
+            cost::HASH_ROW / 2.0
+        };
+        let pace = if self.pushdown.capabilities().hash_joins {
+            1.0
+        } else {
+            cost::SLOW_GROUPING
+        };
+        self.work += pace
+            * (self.rows * (hashing + cost::OPERATION * operations as f64)
+                + groups * cost::HASH_ROW);
         self.rows = groups.min(self.rows).max(1.0);
         self.query.group_by = Some(by);
+    }
+
+    /// Tells the source which table of an inner join to start with, if samples have shown it.
+    pub fn choose_start(&mut self) {
+        fn without(from: Relation, alias: u32, found: &mut Option<Relation>) -> Option<Relation> {
+            match from {
+                Relation::Table { alias: own, .. } if own == alias => found.replace(from),
+                // The conditions of inner joins are all among the query's filters.
+                Relation::Join {
+                    kind: JoinKind::Inner,
+                    left,
+                    right,
+                    ..
+                } => match (without(*left, alias, found), without(*right, alias, found)) {
+                    (Some(left), Some(right)) => Some(joined(JoinKind::Inner, left, right)),
+                    (left, right) => left.or(right),
+                },
+                other => Some(other),
+            }
+        }
+        fn joined(kind: JoinKind, left: Relation, right: Relation) -> Relation {
+            Relation::Join {
+                kind,
+                left: Box::new(left),
+                right: Box::new(right),
+                on: Vec::new(),
+            }
+        }
+        let starting =
+            |member: &Member| Some((member.own_work + member.rows * member.follow?, member.alias));
+        let best = self
+            .members
+            .iter()
+            .filter_map(starting)
+            .min_by(|a, b| a.0.total_cmp(&b.0));
+        // Under a limit, the order of an index may matter more.
+        let known = self.members.iter().all(|member| member.measured)
+            && (self.query.limit.is_none() || self.query.group_by.is_some());
+        let Some((_, alias)) = best.filter(|best| known && best.0 <= self.work) else {
+            return;
+        };
+        let mut first = None;
+        if let Some((rest, first)) = without(self.query.from.clone(), alias, &mut first).zip(first)
+        {
+            self.query.from = joined(JoinKind::Leading, first, rest);
+        }
     }
 }
 

@@ -18,7 +18,7 @@ pub use source::Source;
 pub use spool::Spool;
 pub use statement::Hold;
 pub use stream::Stream;
-pub use table::{Remote, describe};
+pub use table::Remote;
 
 use crate::pg::{Oid, backend, catalog};
 

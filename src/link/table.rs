@@ -50,7 +50,7 @@ pub struct Remote {
 }
 
 /// A foreign table in the model's terms, from its definition alone.
-pub fn describe(definition: &ForeignTable) -> Result<Table> {
+fn describe(definition: &ForeignTable) -> Result<Table> {
     let own = |options: &Options, general: &[&str]| -> Options {
         options
             .0
@@ -188,14 +188,23 @@ impl Remote {
         }
         let mut batches = Vec::new();
         let query = Query::scan(&self.table, 0..self.columns.len());
-        let small = self.statistics.rows.filter(|&rows| rows <= SCANNED_ROWS && self.statistics.required.is_empty());
+        let small = self
+            .statistics
+            .rows
+            .filter(|&rows| rows <= SCANNED_ROWS && self.statistics.required.is_empty());
         let stride = small.map_or(1, |rows| (rows as usize).div_ceil(SAMPLE_ROWS).max(1));
         let mut keep = |batch: &mut Batch| {
             let mut kept = Batch::new(batch.width());
-            (0..batch.len()).step_by(stride).for_each(|row| kept.push_row(batch.row(row)));
+            (0..batch.len())
+                .step_by(stride)
+                .for_each(|row| kept.push_row(batch.row(row)));
             batches.push(kept);
             batch.clear();
-            Ok(if batches.len() < SAMPLE_BATCHES { Flow::Continue } else { Flow::Stop })
+            Ok(if batches.len() < SAMPLE_BATCHES {
+                Flow::Continue
+            } else {
+                Flow::Stop
+            })
         };
         txn::flush(link)?;
         let sampled = link.call(|session| match small {

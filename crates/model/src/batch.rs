@@ -133,7 +133,7 @@ impl Batch {
     }
 
     /// Pushes text that has yet to be checked for being UTF-8.
-    #[inline]
+    #[inline(always)]
     pub fn push_utf8(&mut self, text: &[u8]) -> Result<()> {
         if !text.is_ascii() && simdutf8::basic::from_utf8(text).is_err() {
             return Err(Error::new(
@@ -176,7 +176,7 @@ impl Batch {
         self.cells.push(Cell::Bytes { at, len });
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, bytes: &[u8]) -> (usize, u32) {
         assert!(
             bytes.len() <= MAX_VALUE_BYTES,

@@ -59,6 +59,8 @@ pub enum Relation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum JoinKind {
     Inner,
+    /// An inner join whose left side, a table, the planner has good reason to have read first.
+    Leading,
     Left,
 }
 

@@ -131,11 +131,9 @@ fn derive(
         unsafe { pgrx::direct_function_call_as_datum(function, args) }
     };
     let (state, sum, count) = match output {
-        Output::Partial { state, sum, count } => (
-            state,
-            batch.get(row, sum),
-            batch.get(row, count),
-        ),
+        Output::Partial { state, sum, count } => {
+            (state, batch.get(row, sum), batch.get(row, count))
+        }
         Output::Average { sum, count } => {
             let sum = sums.value(&batch.get(row, sum))?;
             return call(

@@ -221,6 +221,10 @@ unsafe fn whole(
             }
             parts.push(leaf);
         }
+        scan.request
+            .query
+            .having
+            .extend(pushed.iter().map(|clause| clause.1.clone()));
         let mut scan = grouped(root, scan, &parts, false)?;
         if scan.request.query.group_by.as_ref()?.is_empty() && scan.columns.is_empty() {
             return None;
@@ -234,17 +238,14 @@ unsafe fn whole(
         );
         // Groups that pass a test of their aggregates are usually the exceptions.
         scan.request.rows = pg_sys::clamp_row_est(scan.request.rows * kept * kept.sqrt());
-        scan.request
-            .query
-            .having
-            .extend(pushed.into_iter().map(|clause| clause.1));
+
         Some(scan)
     }
 }
 
 /// Makes a scan give `parts`: aggregates, and the expressions to group by. With `finer`, one that
 /// the source cannot group by is computed from groups of its columns.
-unsafe fn grouped(
+pub unsafe fn grouped(
     root: *mut PlannerInfo,
     mut scan: Scan,
     parts: &[*mut Node],
@@ -335,7 +336,7 @@ unsafe fn grouped(
             null_mut(),
             null_mut(),
         );
-        scan.request.group(by, groups, aggregates);
+        scan.request.group(by, groups);
         Some(scan)
     }
 }
@@ -400,7 +401,11 @@ unsafe fn select_aggregate(
         let sum = select(Aggregate::Sum)?;
         // A sum needs the count too, since it shares its state with an average of the same values.
         let count = select(Aggregate::Count)?;
-        Some(if partial { Output::Partial { state, sum, count } } else { Output::Average { sum, count } })
+        Some(if partial {
+            Output::Partial { state, sum, count }
+        } else {
+            Output::Average { sum, count }
+        })
     }
 }
 

@@ -8,9 +8,9 @@ use pgrx::pg_sys::{
 };
 use vdb_model::{Expr, Support};
 
-use super::path::Scan;
+use super::path::{Scan, upper_rel};
 use super::translate::{Translator, comparable, operator_name, type_of};
-use super::{children, clauses, collation, for_child, join, relation};
+use super::{aggregate, children, clauses, collation, exact, for_child, join, relation};
 use crate::fdw::cost;
 use crate::fdw::plan::{BATCH_ROWS, KeyJoinPlan};
 use crate::fdw::request::Join;
@@ -198,6 +198,9 @@ impl Candidate {
             if let Some(relation) = relation(rel) {
                 let mut scan = Scan::of(relation);
                 let share = self.restrict_by(root, &mut scan, keys)?;
+                if let Some(distinct) = self.without_repeats(root, rel, &scan) {
+                    return Some(distinct);
+                }
                 return Some(scan.path(
                     root,
                     rel,
@@ -239,6 +242,31 @@ impl Candidate {
                 )
                 .cast()
             })
+        }
+    }
+
+    /// Where it only matters whether a key has a match, one row for each will do.
+    unsafe fn without_repeats(
+        &self,
+        root: *mut PlannerInfo,
+        rel: *mut RelOptInfo,
+        scan: &Scan,
+    ) -> Option<*mut Path> {
+        unsafe {
+            let (target, plain) = ((*rel).reltarget, self.matching.len() == self.keys.len());
+            let columns = list::items::<Node>((*target).exprs);
+            let is_key = |&column: &*mut Node| {
+                self.keys
+                    .iter()
+                    .any(|key| node::equal(pg_sys::strip_implicit_coercions(key.inner), column))
+            };
+            exact(rel).filter(|_| {
+                matches!(self.kind, Join::Semi | Join::Anti) && plain && columns.iter().all(is_key)
+            })?;
+            let distinct = aggregate::grouped(root, scan.clone(), &columns, false)?;
+            let rows = distinct.request.rows.min((*self.outer).rows);
+            (rows * 3.0 < scan.request.rows)
+                .then(|| distinct.path(root, upper_rel(rel, target), target, rows))
         }
     }
 
@@ -332,6 +360,10 @@ impl Candidate {
             {
                 path.disabled_nodes = outer.disabled_nodes + inner.disabled_nodes;
             }
+            #[cfg(not(feature = "pg14"))]
+            {
+                custom.flags = pg_sys::CUSTOMPATH_SUPPORT_PROJECTION;
+            }
             custom.custom_paths = list::of([self.outer, inner]);
             custom.custom_private = node::attach(self.clone());
             custom.methods = &METHODS.0;
@@ -368,6 +400,7 @@ unsafe extern "C-unwind" fn plan(
         let scan = &mut *node::make::<pg_sys::CustomScan>(NodeTag::T_CustomScan);
         scan.scan.plan.targetlist = targets;
         scan.scan.plan.qual = node::copy(clauses(&candidate.filtering));
+        scan.flags = (*path).flags;
         scan.custom_plans = inputs;
         scan.custom_exprs = node::copy(list::of(sides.chain(conditions)));
         scan.custom_scan_tlist = list::of(columns.enumerate().map(entry));
@@ -376,7 +409,9 @@ unsafe extern "C-unwind" fn plan(
         scan.custom_private = node::pack(&KeyJoinPlan {
             kind: candidate.kind,
             hashing: candidate.keys.iter().map(|key| key.hashing).collect(),
-            may_stop_early: (*root).tuple_fraction > 0.0,
+            may_stop_early: (*root).tuple_fraction > 0.0
+                && (*root).query_pathkeys.is_null()
+                && !(*(*root).parse).hasAggs,
         });
         scan.methods = &executor::key_join::METHODS.0;
         std::ptr::from_mut(scan).cast()

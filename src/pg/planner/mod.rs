@@ -75,6 +75,7 @@ unsafe extern "C-unwind" fn join_hook(
         if let Some(next) = NEXT_JOIN_HOOK.get() {
             pg_sys::ffi::pg_guard_ffi_boundary(|| next(root, joined, outer, inner, kind, extra));
         }
+        statistics::correct_join_size(root, joined, outer, inner, kind, (*extra).restrictlist);
         key_join::add_path(root, joined, outer, inner, kind, &*extra);
     }
 }

@@ -260,6 +260,9 @@ unsafe fn make_plan(
             }
             outputs.extend(scan.columns.iter().map(|&(_, output)| output).enumerate());
         }
+        if scan.keys.is_empty() {
+            scan.request.choose_start();
+        }
         let request = scan.keyed();
         request.check_required()?;
         let private = ScanPlan {

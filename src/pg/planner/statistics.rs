@@ -2,12 +2,12 @@
 
 use std::cell::Cell;
 
-use pgrx::pg_sys::{self, Datum, NodeTag, PlannerInfo, SysCacheIdentifier};
+use pgrx::pg_sys::{self, Datum, NodeTag, PlannerInfo, RelOptInfo, SysCacheIdentifier};
 use pgrx::{PgRelation, pg_guard};
 
 use crate::fdw::cost;
 use crate::fdw::request::Member;
-use crate::pg::{OrRaise, node};
+use crate::pg::{OrRaise, list, node};
 
 const STATISTIC_RELATION: pg_sys::Oid = pg_sys::Oid::from_u32(2619);
 /// The columns of `pg_statistic`: those that this fills, the first of its arrays, and their number.
@@ -28,11 +28,61 @@ pub fn init() {
 /// Whether better estimates could change the plan by more than a sample costs.
 pub unsafe fn wants_sample(root: *mut PlannerInfo, member: &Member) -> bool {
     unsafe {
-        let from = crate::pg::list::items::<pg_sys::RangeTblEntry>((*(*root).parse).rtable).len();
+        let from = list::items::<pg_sys::RangeTblEntry>((*(*root).parse).rtable).len();
         member.rows > 2000.0
             && (from > 1
                 || !(*root).parent_root.is_null()
                 || !(*(*root).parse).groupClause.is_null())
+    }
+}
+
+/// PostgreSQL takes the columns of a composite key for independent, and so expects a join on it to
+/// give almost nothing. Such a join is nearly always along a foreign key, where each row has its match.
+pub unsafe fn correct_join_size(
+    root: *mut PlannerInfo,
+    joined: *mut RelOptInfo,
+    outer: *mut RelOptInfo,
+    inner: *mut RelOptInfo,
+    kind: pg_sys::JoinType::Type,
+    conditions: *mut pg_sys::List,
+) -> Option<()> {
+    unsafe {
+        let member = super::relation(inner)
+            .filter(|_| kind == pg_sys::JoinType::JOIN_INNER)?
+            .request
+            .member((*inner).relid)?;
+        let equated = |condition: *mut pg_sys::RestrictInfo| {
+            let call = node::cast::<pg_sys::OpExpr>((*condition).clause, NodeTag::T_OpExpr)
+                .filter(|_| !(*condition).mergeopfamilies.is_null())?;
+            let side = list::items::<pg_sys::Node>(call.args)
+                .into_iter()
+                .find(|&side| {
+                    pg_sys::bms_equal(pg_sys::pull_varnos(root, side), (*inner).relids)
+                })?;
+            member.remote.position(
+                node::cast::<pg_sys::Var>(pg_sys::strip_implicit_coercions(side), NodeTag::T_Var)?
+                    .varattno,
+            )
+        };
+        let columns = list::items(conditions)
+            .into_iter()
+            .map(equated)
+            .collect::<Option<Vec<_>>>()?;
+        let rows = pg_sys::clamp_row_est((*outer).rows * (*inner).rows / member.rows);
+        cost::lookup(&member.remote, member.rows, &columns)
+            .filter(|lookup| lookup.unique && columns.len() > 1 && rows > (*joined).rows)?;
+        let factor = rows / (*joined).rows;
+        for path in [(*joined).pathlist, (*joined).partial_pathlist]
+            .into_iter()
+            .flat_map(|paths| list::items::<pg_sys::Path>(paths))
+        {
+            (*path).rows *= factor;
+        }
+        (*joined).rows = rows;
+        if let Some(remote) = super::relation(joined) {
+            remote.request.rows *= factor;
+        }
+        Some(())
     }
 }
 

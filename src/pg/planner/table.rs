@@ -60,7 +60,8 @@ unsafe fn size_up(root: *mut PlannerInfo, rel: *mut RelOptInfo, table: Oid) -> R
             local,
             key_joins: Vec::new(),
         });
-        let sent = rows * pushed_share(root, rel, &pushed)?;
+        let (share_sent, measured) = pushed_share(root, rel, &pushed)?;
+        let sent = rows * share_sent;
         let Relation { request, local, .. } = &mut *(*rel).fdw_private.cast();
         let unsent: Vec<_> = local
             .iter()
@@ -68,6 +69,7 @@ unsafe fn size_up(root: *mut PlannerInfo, rel: *mut RelOptInfo, table: Oid) -> R
             .filter(|c| !pushed.contains(c))
             .collect();
         request.rows = pg_sys::clamp_row_est(sent);
+        request.members[0].measured = measured;
         request.use_indexes();
         (*rel).rows = pg_sys::clamp_row_est(sent * share(root, rel, unsent));
         Ok(())
@@ -114,24 +116,28 @@ unsafe fn share(
     }
 }
 
-/// The share of the rows that pass the source's filters, which are those of `pushed`.
+/// The share of the rows that pass the source's filters, which are those of `pushed`, and whether
+/// that is more than a guess.
 unsafe fn pushed_share(
     root: *mut PlannerInfo,
     rel: *mut RelOptInfo,
     pushed: &[*mut RestrictInfo],
-) -> Result<f64> {
+) -> Result<(f64, bool)> {
     unsafe {
         let request = &(*(*rel).fdw_private.cast::<Relation>()).request;
         let member = &request.members[0];
         let lookup = request.lookup(member);
         if pushed.is_empty() || lookup.is_some_and(|lookup| lookup.unique) {
-            return Ok(if pushed.is_empty() {
-                1.0
-            } else {
-                1.0 / member.rows
-            });
+            return Ok((
+                if pushed.is_empty() {
+                    1.0
+                } else {
+                    1.0 / member.rows
+                },
+                true,
+            ));
         }
-        let by_statistics = || share(root, rel, pushed.to_vec());
+        let by_statistics = || (share(root, rel, pushed.to_vec()), false);
         if !statistics::wants_sample(root, member) {
             return Ok(by_statistics());
         }
@@ -140,6 +146,7 @@ unsafe fn pushed_share(
         else {
             return Ok(by_statistics());
         };
+        let measured = !used.contains(&false);
         let rest = pushed
             .iter()
             .zip(used)
@@ -148,8 +155,8 @@ unsafe fn pushed_share(
         let estimate = sampled * share(root, rel, rest.collect());
         // A sample cannot tell the rare from the very rare.
         Ok(match lookup {
-            Some(lookup) if sampled < 0.002 => estimate.min(lookup.rows / member.rows),
-            _ => estimate,
+            Some(lookup) if sampled < 0.002 => (estimate.min(lookup.rows / member.rows), false),
+            _ => (estimate, measured),
         })
     }
 }

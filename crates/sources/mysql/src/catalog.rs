@@ -113,7 +113,7 @@ fn by_table(rows: &TextRows, position: usize) -> BTreeMap<&str, Vec<Row<'_>>> {
     tables
 }
 
-fn add_indexes(described: &mut Described, rows: &[Row<'_>], clustered: bool) {
+fn add_indexes(described: &mut Described, rows: &[Row<'_>], clustered: bool, mariadb: bool) {
     let mut indexes: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for row in rows
         .iter()
@@ -141,7 +141,15 @@ fn add_indexes(described: &mut Described, rows: &[Row<'_>], clustered: bool) {
             .column_index(first.text(3))
             .zip(first.number(4))
         {
-            described.set_distinct(column, count);
+            // MariaDB's InnoDB halves the rows that it reports for each value, to make its indexes attractive.
+            described.set_distinct(
+                column,
+                if clustered && mariadb {
+                    (count / 2.0).ceil()
+                } else {
+                    count
+                },
+            );
         }
     }
 }
@@ -201,6 +209,7 @@ fn assemble(
             &mut described,
             indexes.get(name).map_or(&[], Vec::as_slice),
             row.text(2) == "InnoDB",
+            connection.server.mariadb,
         );
         (described, view)
     };

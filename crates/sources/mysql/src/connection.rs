@@ -113,7 +113,8 @@ impl MySqlConnection {
         };
         let own = if self.server.mariadb {
             // The cache takes strings that the collation finds equal for the same.
-            "SET optimizer_switch = 'subquery_cache=off'"
+            // An EXISTS is sent where probing an index is cheap, not to be computed for all rows.
+            "SET optimizer_switch = 'subquery_cache=off,exists_to_in=off'"
         } else {
             // Beyond the first limit, a long list of keys would scan the table.
             "SET range_optimizer_max_mem_size = 268435456 /*!80003 , information_schema_stats_expiry = 0 */"

@@ -549,6 +549,15 @@ impl Dialect for MySqlDialect {
         format!("{key}{direction}")
     }
 
+    fn leading_join(&self) -> &'static str {
+        // Unless histograms were asked for, the server knows nothing of filters that have no index.
+        "STRAIGHT_JOIN"
+    }
+
+    fn group_without_index(&self) -> &'static str {
+        " USE INDEX FOR GROUP BY ()"
+    }
+
     fn unsorted(&self) -> &'static str {
         if self.server.mariadb {
             " ORDER BY NULL"

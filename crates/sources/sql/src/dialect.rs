@@ -263,6 +263,16 @@ pub trait Dialect: Send + Sync {
         format!("{key} {direction} NULLS {nulls}")
     }
 
+    /// The words of an inner join that reads its left side first, if the source's own choice is poor.
+    fn leading_join(&self) -> &'static str {
+        "JOIN"
+    }
+
+    /// Follows a table's alias, to keep the source from grouping by a walk along a secondary index.
+    fn group_without_index(&self) -> &'static str {
+        ""
+    }
+
     /// Follows a grouped query that needs no order.
     fn unsorted(&self) -> &'static str {
         ""

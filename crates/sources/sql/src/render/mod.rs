@@ -89,7 +89,10 @@ impl<'a> Renderer<'a> {
     }
 
     fn select(&mut self, query: &'a Query, bind: bool) -> Option<String> {
-        let from = self.relation(&query.from, query.lock)?;
+        let mut from = self.relation(&query.from, query.lock)?;
+        if groups_by_partial_index(query) {
+            from.push_str(self.dialect.group_without_index());
+        }
         let outputs = query.select.iter().map(|expr| self.output(expr));
         let mut outputs: Vec<String> = outputs.collect::<Option<_>>()?;
         let aggregate = &mut |expr: &Expr| matches!(expr, Expr::Aggregate { .. });
@@ -180,15 +183,38 @@ impl<'a> Renderer<'a> {
                 if matches!(**right, Relation::Join { .. }) {
                     inner = format!("({inner})");
                 }
-                let word = if *kind == JoinKind::Left {
-                    "LEFT JOIN"
-                } else {
-                    "JOIN"
+                let word = match kind {
+                    JoinKind::Inner => "JOIN",
+                    JoinKind::Leading => self.dialect.leading_join(),
+                    JoinKind::Left => "LEFT JOIN",
                 };
                 Some(format!("{left} {word} {inner} ON {}", self.all(on)?))
             }
         }
     }
+}
+
+/// Whether a table is grouped by a column whose index lacks others that the query reads, and that no
+/// filter narrows. Walking that index would fetch every row at random.
+fn groups_by_partial_index(query: &Query) -> bool {
+    let (Relation::Table { table, .. }, Some([Expr::Column { index, column, .. }, ..])) =
+        (&query.from, query.group_by.as_deref())
+    else {
+        return false;
+    };
+    let primary = table
+        .primary_key
+        .as_ref()
+        .map_or(&[][..], |key| &key.columns);
+    let is_key = &mut |expr: &Expr| expr.column_index() == Some(*index);
+    let is_other = &mut |expr: &Expr| matches!(expr, Expr::Column { column: other, .. } if other.name != column.name && !primary.contains(&other.name));
+    column.native.as_ref().is_some_and(|native| native.indexed)
+        && primary.first() != Some(&column.name)
+        && !query.filter.iter().any(|filter| filter.any(is_key))
+        && [&query.select, &query.filter, &query.having]
+            .into_iter()
+            .flatten()
+            .any(|expr| expr.any(is_other))
 }
 
 /// What stands for the table in FROM: its name, or the query that defines it.
