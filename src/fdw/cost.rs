@@ -16,10 +16,10 @@ const RANDOM_ROW: f64 = 0.25;
 pub const HASH_ROW: f64 = 0.02;
 /// Sending and parsing one key of a list.
 pub const KEY: f64 = 0.25;
-/// Adding a row to one aggregate, or one arithmetic operation, at a source that is like PostgreSQL.
+/// Adding a row to one aggregate, or half an arithmetic operation, at a source that is like PostgreSQL.
 pub const OPERATION: f64 = 0.005;
 /// How much longer grouping takes at a source that has no hash operators.
-pub const SLOW_GROUPING: f64 = 3.0;
+pub const SLOW_GROUPING: f64 = 2.0;
 /// Assumed of a table whose source gives no count.
 pub const DEFAULT_ROWS: f64 = 1000.0;
 

@@ -319,10 +319,11 @@ impl Request {
         let mut operations = by.len();
         for expr in self.query.select.iter().chain(&self.query.having) {
             expr.any(&mut |part| {
-                operations += usize::from(matches!(
-                    part,
-                    Expr::Aggregate { .. } | Expr::Arithmetic { .. }
-                ));
+                operations += match part {
+                    Expr::Aggregate { .. } => 1,
+                    Expr::Arithmetic { .. } => 2,
+                    _ => 0,
+                };
                 false
             });
         }
