@@ -164,6 +164,17 @@ def test_a_view_of_a_source_and_a_composite_key(db, mariadb):
     assert (refresh(db, "v"), method(db)) == ((0, 0, 2), "checksums")
 
 
+def test_each_member_of_a_union_computes_its_checksums(db, mariadb, postgres):
+    fill(mariadb, 600)
+    postgres.run("CREATE TABLE t AS SELECT id::bigint, 'x' AS extra FROM generate_series(1, 400) id")
+    db.attach("north", mariadb.url)
+    db.attach("south", postgres.url)
+    db.run("SELECT vdb_union('v', 'north.t', 'south.t'); SELECT vdb_materialize('copy', 'v', '{source, id}')")
+    mariadb.run("DELETE FROM t WHERE id = 7")
+    postgres.run("UPDATE t SET extra = NULL WHERE id = 300")
+    assert (refresh(db, "v"), method(db)) == ((0, 1, 1), "checksums")
+
+
 def test_only_the_owner_refreshes(db, copied):
     user = db.new_role()
     assert user.rows("TABLE vdb.copies") == []
@@ -173,6 +184,19 @@ def test_only_the_owner_refreshes(db, copied):
     user.run("SELECT vdb_materialize('own.mine', 'copy')")
     db.run("DELETE FROM copy WHERE id = 1")
     assert user.rows("SELECT * FROM vdb_refresh('own.mine')") == [(0, 0, 1)]
+    assert user.error("SELECT vdb.refresh_as_owner('copy', true)").sqlstate == "42501"
+
+
+def test_a_refresh_has_the_owners_privileges(db):
+    user = db.new_role()
+    db.run(
+        f"CREATE TABLE t AS SELECT 1 AS n; GRANT SELECT ON t TO {user.user}; CREATE SCHEMA own AUTHORIZATION {user.user}"
+    )
+    user.run("SELECT vdb_materialize('own.mine', 't')")
+    db.run("INSERT INTO t VALUES (2)")
+    assert db.rows("SELECT * FROM vdb_refresh('own.mine')") == [(1, 0, 0)]
+    db.run(f"REVOKE SELECT ON t FROM {user.user}")
+    assert db.error("SELECT vdb_refresh('own.mine')").sqlstate == "42501"
 
 
 def test_a_copy_survives_a_dump(db, mariadb, copied, postgres):

@@ -104,7 +104,7 @@ DECLARE
     plan jsonb;
 BEGIN
     EXECUTE 'EXPLAIN (VERBOSE, COSTS OFF, FORMAT JSON) ' || query INTO plan;
-    RETURN NOT plan @? '$.** ? (@."Node Type" == "Aggregate").Output[*] ? (@ like_regex "sum[(]vdb.row_checksum")';
+    RETURN NOT plan @? '$.** ? (@."Node Type" == "Aggregate" && @."Partial Mode" != "Finalize").Output[*] ? (@ like_regex "sum[(]vdb.row_checksum")';
 END $$;
 COMMENT ON FUNCTION vdb.source_computes IS 'Whether the checksums of a query are computed where the rows are';
 
@@ -301,16 +301,11 @@ BEGIN
         state.ranges := NULL;
     END IF;
     state.method := CASE WHEN state.ranges IS NULL THEN 'full' ELSE 'checksums' END;
-    IF NOT loading THEN
-        EXECUTE format('CREATE TEMP TABLE vdb_changes (place, is_fresh, %s) AS SELECT ctid, true, %s FROM %s WITH NO DATA',
-            vdb.each_column('c%s', ARRAY(SELECT generate_series(1, cardinality(columns))::text)), vdb.each_column('%I', columns), state.copy);
-    END IF;
     EXECUTE vdb.comparison_query(state, columns, loading) INTO growth, state.ranges, state.checksums, largest USING state.ranges, state.checksums;
     IF loading THEN
         SELECT growth, 0, 0 INTO inserted, updated, deleted;
     ELSE
         SELECT * INTO inserted, updated, deleted FROM vdb.apply_changes(state.copy, columns);
-        DROP TABLE pg_temp.vdb_changes;
     END IF;
     -- Two rows with one key pair with the same old row, and a NULL whole number is in no range.
     IF inserted - deleted <> growth OR array_position(state.ranges, NULL) IS NOT NULL THEN
@@ -331,18 +326,12 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION vdb.refresh_copy IS 'Brings a locked copy up to date';
 
-CREATE FUNCTION vdb_refresh(name regclass, compare_all boolean DEFAULT false, OUT inserted bigint, OUT updated bigint, OUT deleted bigint)
-LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION vdb.refresh_own_copy(name regclass, compare_all boolean) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     state vdb.copy_state;
 BEGIN
-    IF NOT EXISTS (SELECT FROM vdb.copy_state WHERE copy = name) THEN
-        RAISE wrong_object_type USING MESSAGE = format('%s is not a copy that you own', name),
-            HINT = 'vdb_materialize makes a copy, and vdb.copies lists them.';
-    END IF;
-    -- Shuts out writers and other refreshes, and no reader.
-    EXECUTE format('LOCK TABLE %s IN EXCLUSIVE MODE', name);
-    SELECT * INTO state FROM vdb.copy_state WHERE copy = name FOR UPDATE;
+    SELECT * INTO STRICT state FROM vdb.copy_state WHERE copy = name FOR UPDATE;
     IF state.origin IS NULL THEN
         state.origin := to_regclass(state.origin_name);
     END IF;
@@ -352,7 +341,33 @@ BEGIN
     ELSIF compare_all THEN
         state.ranges := NULL;
     END IF;
-    SELECT * INTO inserted, updated, deleted FROM vdb.refresh_copy(state, false);
+    RETURN (SELECT ARRAY[inserted, updated, deleted] FROM vdb.refresh_copy(state, false));
+END $$;
+COMMENT ON FUNCTION vdb.refresh_own_copy IS 'The part of vdb_refresh that runs as the owner of the copy';
+
+CREATE FUNCTION vdb.refresh_as_owner(name regclass, compare_all boolean) RETURNS bigint[]
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'vdb_refresh_as_owner';
+COMMENT ON FUNCTION vdb.refresh_as_owner IS 'Calls vdb.refresh_own_copy as the owner of the copy';
+
+CREATE FUNCTION vdb_refresh(name regclass, compare_all boolean DEFAULT false, OUT inserted bigint, OUT updated bigint, OUT deleted bigint)
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    copy ALIAS FOR $1;
+    columns text[];
+BEGIN
+    IF NOT EXISTS (SELECT FROM vdb.copy_state s WHERE s.copy = $1) THEN
+        RAISE wrong_object_type USING MESSAGE = format('%s is not a copy that you own', copy),
+            HINT = 'vdb_materialize makes a copy, and vdb.copies lists them.';
+    END IF;
+    -- Shuts out writers and other refreshes, and no reader.
+    EXECUTE format('LOCK TABLE %s IN EXCLUSIVE MODE', copy);
+    -- Code that runs as another role may use a temporary table, but not make one.
+    columns := ARRAY(SELECT c.name FROM vdb.columns_of(copy) c WHERE NOT is_generated);
+    EXECUTE format('CREATE TEMP TABLE vdb_changes (place, is_fresh, %s) AS SELECT ctid, true, %s FROM %s WITH NO DATA',
+        vdb.each_column('c%s', ARRAY(SELECT generate_series(1, cardinality(columns))::text)), vdb.each_column('%I', columns), copy);
+    EXECUTE format('GRANT SELECT, INSERT ON pg_temp.vdb_changes TO %s', (SELECT relowner::regrole FROM pg_class WHERE oid = copy));
+    SELECT counts[1], counts[2], counts[3] INTO inserted, updated, deleted FROM vdb.refresh_as_owner(copy, compare_all) counts;
+    DROP TABLE pg_temp.vdb_changes;
 END $$;
 COMMENT ON FUNCTION vdb_refresh IS 'Applies to a copy what has changed in its origin';
 

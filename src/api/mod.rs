@@ -1,10 +1,10 @@
 //! The SQL functions.
 
-mod checksum;
 pub mod common_schema;
 mod matching;
 mod publish;
 mod recode;
+mod refresh;
 mod recovery;
 mod sensors;
 mod sources;
