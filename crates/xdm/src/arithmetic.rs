@@ -4,6 +4,7 @@ use std::ops::{Add, Div, Mul, Rem, Sub};
 
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 
+use crate::atomic::Fixed;
 use crate::{Atomic, AtomicType, Duration, Error, Result, err, limits, number};
 
 /// A binary arithmetic operator.
@@ -63,6 +64,12 @@ fn promote_and_apply(op: Operator, a: &Atomic, b: &Atomic, timezone: i16) -> Res
         }
         _ => {
             let integers = a.as_i64().is_some() && b.as_i64().is_some();
+            if !integers
+                && let Some((a, b)) = Fixed::of(a).zip(Fixed::of(b))
+                && let Some(result) = a.apply(op, b)
+            {
+                return Ok(result.into());
+            }
             a.as_decimal()
                 .zip(b.as_decimal())
                 .map(|(a, b)| exact(op, &a, &b, integers))

@@ -1,5 +1,6 @@
 //! Arrays.
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
@@ -16,26 +17,46 @@ pub struct Array {
     end: u32,
 }
 
-/// Always `Some` until it is dropped.
-struct Store(Option<Vector<Sequence>>);
+/// An array starts as a plain vector. Changed copies share a persistent one, which is made once.
+#[derive(Default)]
+struct Members {
+    plain: Vec<Sequence>,
+    persistent: OnceCell<Vector<Sequence>>,
+}
+
+struct Store(Members);
 
 impl Drop for Store {
     fn drop(&mut self) {
-        limits::drop_flat(self.0.take());
+        limits::drop_flat(std::mem::take(&mut self.0));
     }
 }
 
 impl Array {
     fn new(members: Vector<Sequence>, start: u32, end: u32) -> Self {
+        let members = Members {
+            plain: Vec::new(),
+            persistent: members.into(),
+        };
         Self {
-            store: Rc::new(Store(Some(members))),
+            store: Rc::new(Store(members)),
             start,
             end,
         }
     }
 
     fn members(&self) -> &Vector<Sequence> {
-        self.store.0.as_ref().expect("a live array has members")
+        let Members { plain, persistent } = &self.store.0;
+        persistent.get_or_init(|| plain.iter().cloned().collect())
+    }
+
+    #[inline]
+    fn stored(&self, index: usize) -> &Sequence {
+        self.store
+            .0
+            .plain
+            .get(index)
+            .unwrap_or_else(|| &self.members()[index])
     }
 
     pub fn len(&self) -> usize {
@@ -47,7 +68,7 @@ impl Array {
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Sequence> + ExactSizeIterator {
-        (self.start..self.end).map(|index| &self.members()[index as usize])
+        (self.start..self.end).map(|index| self.stored(index as usize))
     }
 
     /// Turns a position, counted from 1, into an index, or raises `FOAY0001`.
@@ -64,7 +85,7 @@ impl Array {
 
     /// The member at `position`, counted from 1.
     pub fn get(&self, position: i64) -> Result<&Sequence> {
-        Ok(&self.members()[self.start as usize + self.index(position)?])
+        Ok(self.stored(self.start as usize + self.index(position)?))
     }
 
     /// This array with another member at `position`.
@@ -106,9 +127,16 @@ impl Array {
 
 impl FromIterator<Sequence> for Array {
     fn from_iter<I: IntoIterator<Item = Sequence>>(members: I) -> Self {
-        let members: Vector<_> = members.into_iter().collect();
-        let end = members.len() as u32;
-        Self::new(members, 0, end)
+        let plain: Vec<_> = members.into_iter().collect();
+        let end = plain.len() as u32;
+        Self {
+            store: Rc::new(Store(Members {
+                plain,
+                persistent: OnceCell::new(),
+            })),
+            start: 0,
+            end,
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
+use crate::atomic::Fixed;
 use crate::{Atomic, AtomicType, Error, Result, Str, err};
 
 /// A way to order strings other than by code point.
@@ -162,7 +163,10 @@ impl Comparer {
             }
             (A::Binary(a, s), A::Binary(b, t)) if s == t => a.cmp(b),
             (A::QName(a), A::QName(b)) => return unordered(a == b),
-            _ => a.as_decimal()?.cmp(&b.as_decimal()?),
+            _ => match Fixed::of(a).zip(Fixed::of(b)) {
+                Some((a, b)) => a.compare(b),
+                None => a.as_decimal()?.cmp(&b.as_decimal()?),
+            },
         };
         Some(Some(order))
     }

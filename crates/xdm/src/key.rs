@@ -63,23 +63,31 @@ impl Hash for AtomicKey {
     }
 }
 
-/// A key of a map, compared by `op:same-key`.
+/// A key of a map.
 #[derive(Clone)]
 pub(crate) struct SameKey(pub Atomic);
 
+/// `op:same-key`
+#[inline]
+pub(crate) fn is_same_key(a: &Atomic, b: &Atomic) -> bool {
+    use Atomic::{DateTime, Double, Float};
+    if let Some(text) = a.as_text() {
+        return Some(text) == b.as_text();
+    }
+    Comparer::default().same(a, b)
+        && match (a, b) {
+            (DateTime(a, _), DateTime(b, _)) => a.timezone.is_some() == b.timezone.is_some(),
+            (Double(_) | Float(_), Double(_) | Float(_)) => true,
+            (Double(_) | Float(_), _) | (_, Double(_) | Float(_)) => {
+                a.as_decimal() == b.as_decimal()
+            }
+            _ => true,
+        }
+}
+
 impl PartialEq for SameKey {
     fn eq(&self, other: &Self) -> bool {
-        use Atomic::{DateTime, Double, Float};
-        let (a, b) = (&self.0, &other.0);
-        Comparer::default().same(a, b)
-            && match (a, b) {
-                (DateTime(a, _), DateTime(b, _)) => a.timezone.is_some() == b.timezone.is_some(),
-                (Double(_) | Float(_), Double(_) | Float(_)) => true,
-                (Double(_) | Float(_), _) | (_, Double(_) | Float(_)) => {
-                    a.as_decimal() == b.as_decimal()
-                }
-                _ => true,
-            }
+        is_same_key(&self.0, &other.0)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Casting.
 
+use std::rc::Rc;
+
 use base64::Engine;
 use bigdecimal::{Signed, ToPrimitive};
 
@@ -19,12 +21,11 @@ impl Atomic {
             T::AnyUri => Some(Self::AnyUri(text.share(&names::collapse(text)))),
             T::Double | T::Numeric => number::parse_double(trimmed).map(Self::Double),
             T::Float => number::parse_floating(trimmed).map(Self::Float),
-            T::Decimal if ty == T::Decimal => number::parse_decimal(trimmed)?.map(Self::from),
+            T::Decimal if ty == T::Decimal => number::parse_decimal(trimmed)?,
             T::Decimal => match trimmed.parse::<i64>() {
                 Ok(small) => restrict_integer(small.into(), ty),
                 Err(_) if trimmed.contains('.') => None,
-                Err(_) => number::parse_decimal(trimmed)?
-                    .and_then(|large| restrict_integer(number::truncate(&large).into(), ty)),
+                Err(_) => number::parse_decimal(trimmed)?.and_then(|large| large.cast(ty).ok()),
             },
             T::Boolean => match trimmed {
                 "true" | "1" => Some(true.into()),
@@ -78,12 +79,16 @@ impl Atomic {
             (_, T::Boolean) if self.is_numeric() => Some(self.effective_boolean()?.into()),
             (_, T::Double) if self.is_numeric() => self.as_f64().map(Self::Double),
             (_, T::Float) if self.is_numeric() => self.as_f32().map(Self::Float),
-            (Self::Integer(..), T::Decimal) if ty != T::Decimal => {
-                restrict_integer(self.clone(), ty)
+            (Self::Integer(value, _), T::Decimal) if ty == T::Decimal => {
+                Some(Self::Decimal(*value, 0))
+            }
+            (Self::Integer(..), T::Decimal) => restrict_integer(self.clone(), ty),
+            (Self::Decimal(digits, scale), T::Decimal) => {
+                restrict_integer((digits / 10_i64.pow((*scale).into())).into(), ty)
             }
             (_, T::Decimal) if self.is_numeric() => match self.as_decimal() {
                 None => return Err(err!(FOCA0002, "{self} cannot be cast to {ty}")),
-                Some(value) if ty == T::Decimal => Some(Self::Decimal(value)),
+                Some(value) if ty == T::Decimal => Some(Rc::unwrap_or_clone(value).into()),
                 Some(value) => restrict_integer(number::truncate(&value).into(), ty),
             },
             (Self::Duration(value, _), T::Duration) => {

@@ -3,6 +3,7 @@
 mod cast;
 mod datetime;
 mod duration;
+mod fixed;
 pub mod number;
 mod types;
 
@@ -15,6 +16,7 @@ use bigdecimal::{BigDecimal, Signed, ToPrimitive, Zero};
 
 pub use datetime::DateTime;
 pub use duration::Duration;
+pub(crate) use fixed::Fixed;
 pub use types::{AtomicType, ListType, SchemaType};
 
 use crate::{QName, Result, Str, err};
@@ -31,7 +33,9 @@ pub enum Atomic {
     Integer(i64, AtomicType),
     /// Only for integers outside the range of `i64`.
     BigInteger(Rc<BigInt>, AtomicType),
-    Decimal(Rc<BigDecimal>),
+    /// The digits, and how many of them follow the point: at most 18.
+    Decimal(i64, u8),
+    BigDecimal(Rc<BigDecimal>),
     Float(f32),
     Double(f64),
     Duration(Duration, AtomicType),
@@ -48,7 +52,7 @@ impl Atomic {
             Self::Untyped(_) => AtomicType::UntypedAtomic,
             Self::AnyUri(_) => AtomicType::AnyUri,
             Self::Boolean(_) => AtomicType::Boolean,
-            Self::Decimal(_) => AtomicType::Decimal,
+            Self::Decimal(..) | Self::BigDecimal(_) => AtomicType::Decimal,
             Self::Float(_) => AtomicType::Float,
             Self::Double(_) => AtomicType::Double,
             Self::QName(_) => AtomicType::QName,
@@ -84,7 +88,8 @@ impl Atomic {
             self,
             Self::Integer(..)
                 | Self::BigInteger(..)
-                | Self::Decimal(_)
+                | Self::Decimal(..)
+                | Self::BigDecimal(_)
                 | Self::Float(_)
                 | Self::Double(_)
         )
@@ -117,7 +122,8 @@ impl Atomic {
             Self::Double(value) => Some(*value),
             Self::Integer(value, _) => Some(*value as f64),
             Self::Float(value) => Some(f64::from(*value)),
-            Self::Decimal(value) => Some(number::decimal_to_f64(value)),
+            Self::Decimal(digits, scale) => Some(fixed::to_f64(*digits, *scale)),
+            Self::BigDecimal(value) => Some(number::decimal_to_f64(value)),
             Self::BigInteger(value, _) => value.to_f64(),
             _ => None,
         }
@@ -127,7 +133,9 @@ impl Atomic {
     pub fn as_f32(&self) -> Option<f32> {
         match self {
             Self::Integer(value, _) => Some(*value as f32),
-            Self::Decimal(_) | Self::BigInteger(..) => self.to_string().parse().ok(),
+            Self::Decimal(..) | Self::BigDecimal(_) | Self::BigInteger(..) => {
+                self.to_string().parse().ok()
+            }
             _ => self.as_f64().map(|value| value as f32),
         }
     }
@@ -135,7 +143,10 @@ impl Atomic {
     /// A finite number's exact value.
     pub fn as_decimal(&self) -> Option<Rc<BigDecimal>> {
         match self {
-            Self::Decimal(value) => Some(value.clone()),
+            Self::Decimal(digits, scale) => {
+                Some(Rc::new(BigDecimal::new((*digits).into(), (*scale).into())))
+            }
+            Self::BigDecimal(value) => Some(value.clone()),
             Self::Integer(value, _) => Some(Rc::new((*value).into())),
             Self::BigInteger(value, _) => Some(Rc::new(BigInt::clone(value).into())),
             _ => BigDecimal::try_from(self.as_f64()?).ok().map(Rc::new),
@@ -148,9 +159,9 @@ impl Atomic {
         Ok(match self {
             Self::Boolean(value) => *value,
             Self::Untyped(text) | Self::String(text, _) | Self::AnyUri(text) => !text.is_empty(),
-            Self::Integer(value, _) => *value != 0,
+            Self::Integer(value, _) | Self::Decimal(value, _) => *value != 0,
             Self::BigInteger(..) => true,
-            Self::Decimal(value) => !value.is_zero(),
+            Self::BigDecimal(value) => !value.is_zero(),
             Self::Float(value) => *value != 0.0 && !value.is_nan(),
             Self::Double(value) => *value != 0.0 && !value.is_nan(),
             _ => {
@@ -169,7 +180,8 @@ impl fmt::Display for Atomic {
             Self::Boolean(value) => write!(f, "{value}"),
             Self::Integer(value, _) => write!(f, "{value}"),
             Self::BigInteger(value, _) => write!(f, "{value}"),
-            Self::Decimal(value) => f.write_str(&number::format_decimal(value)),
+            Self::Decimal(digits, scale) => f.write_str(&fixed::format(*digits, *scale)),
+            Self::BigDecimal(value) => f.write_str(&number::format_decimal(value)),
             Self::Float(value) => {
                 number::write_floating(f, *value, (1e-6..1e6).contains(&value.abs()))
             }
@@ -213,7 +225,13 @@ conversions! {
     &str => |value| Self::String(value.into(), AtomicType::String),
     String => |value| Self::String(value.into(), AtomicType::String),
     QName => |value| Self::QName(value),
-    BigDecimal => |value| Self::Decimal(Rc::new(value)),
+    BigDecimal => |value| {
+        let (digits, scale) = value.as_bigint_and_scale();
+        match (digits.to_i64(), u8::try_from(scale)) {
+            (Some(digits), Ok(scale @ ..=fixed::MAX_SCALE)) => Self::Decimal(digits, scale),
+            _ => Self::BigDecimal(Rc::new(value)),
+        }
+    },
     BigInt => |value| match value.to_i64() {
         Some(small) => small.into(),
         None => Self::BigInteger(Rc::new(value), AtomicType::Integer),

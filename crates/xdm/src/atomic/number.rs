@@ -5,8 +5,9 @@ use std::rc::Rc;
 use std::str::FromStr;
 
 use bigdecimal::num_bigint::BigInt;
-use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive};
+use bigdecimal::{BigDecimal, RoundingMode, Signed};
 
+use super::fixed::{self, Fixed};
 use crate::{Atomic, Result, err, names};
 
 /// The most digits of an integer or decimal on either side of the point. It keeps every single
@@ -42,7 +43,7 @@ pub(super) fn split_numeral(text: &str) -> Option<(bool, &str, &str)> {
 }
 
 /// Reads an `xs:decimal`; `None` if it is not one.
-pub(super) fn parse_decimal(text: &str) -> Result<Option<BigDecimal>> {
+pub(super) fn parse_decimal(text: &str) -> Result<Option<Atomic>> {
     let Some((negative, whole, fraction)) = split_numeral(text) else {
         return Ok(None);
     };
@@ -53,29 +54,27 @@ pub(super) fn parse_decimal(text: &str) -> Result<Option<BigDecimal>> {
         ));
     }
     let digits = whole.bytes().chain(fraction.bytes());
-    let magnitude = if whole.len() + fraction.len() <= 18 {
-        digits
-            .fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'))
-            .into()
-    } else {
-        BigInt::parse_bytes(&digits.collect::<Vec<_>>(), 10).unwrap_or_default()
-    };
-    Ok(Some(BigDecimal::new(
-        if negative { -magnitude } else { magnitude },
-        fraction.len() as i64,
-    )))
+    if whole.len() + fraction.len() <= fixed::MAX_SCALE.into() {
+        let magnitude = digits.fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
+        return Ok(Some(Atomic::Decimal(
+            if negative { -magnitude } else { magnitude },
+            fraction.len() as u8,
+        )));
+    }
+    let magnitude = BigInt::parse_bytes(&digits.collect::<Vec<_>>(), 10).unwrap_or_default();
+    Ok(Some(
+        BigDecimal::new(
+            if negative { -magnitude } else { magnitude },
+            fraction.len() as i64,
+        )
+        .into(),
+    ))
 }
 
 /// The nearest double.
-pub fn decimal_to_f64(value: &BigDecimal) -> f64 {
+pub(super) fn decimal_to_f64(value: &BigDecimal) -> f64 {
     let (digits, scale) = value.as_bigint_and_scale();
-    match digits.to_i64() {
-        // Both operands are exact, so the quotient is rounded once.
-        Some(digits) if digits.unsigned_abs() < 1 << 53 && (0..=18).contains(&scale) => {
-            digits as f64 / 10_i64.pow(scale as u32) as f64
-        }
-        _ => format!("{digits}e{}", -scale).parse().unwrap_or(f64::NAN),
-    }
+    format!("{digits}e{}", -scale).parse().unwrap_or(f64::NAN)
 }
 
 /// A finite number as a decimal, a float or double with the fewest digits that identify it.
@@ -185,6 +184,15 @@ pub fn round(value: &Atomic, precision: i64, rounding: Rounding) -> Atomic {
     };
     match value {
         Atomic::Integer(value, _) if precision >= 0 => return (*value).into(),
+        Atomic::Decimal(digits, scale) if precision >= 0 => {
+            let short = Fixed {
+                digits: (*digits).into(),
+                scale: *scale,
+            };
+            return short
+                .round(precision.try_into().unwrap_or(u8::MAX), rounding)
+                .into();
+        }
         Atomic::Double(value) if precision == 0 => return whole(*value).into(),
         Atomic::Float(value) if precision == 0 => return (whole(f64::from(*value)) as f32).into(),
         _ => {}
@@ -206,7 +214,7 @@ pub fn round(value: &Atomic, precision: i64, rounding: Rounding) -> Atomic {
     match value {
         Atomic::Double(value) => decimal_to_f64(&rounded).copysign(*value).into(),
         Atomic::Float(value) => (decimal_to_f64(&rounded) as f32).copysign(*value).into(),
-        Atomic::Decimal(_) => rounded.into(),
+        Atomic::Decimal(..) | Atomic::BigDecimal(_) => rounded.into(),
         _ => truncate(&rounded).into(),
     }
 }

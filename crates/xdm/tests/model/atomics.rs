@@ -90,6 +90,49 @@ fn operators_promote_and_never_wrap() {
 }
 
 #[test]
+fn short_decimals_behave_as_long_ones() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut pair = || {
+        let short = Atomic::Decimal(random.i64(..) >> random.u8(..64), random.u8(..=18));
+        (Atomic::BigDecimal(short.as_decimal().unwrap()), short)
+    };
+    let comparer = Comparer::default();
+    for precision in (0..20).cycle().take(3000) {
+        let ((long_a, a), (long_b, b)) = (pair(), pair());
+        assert_eq!(
+            (a.to_string(), a.as_f64()),
+            (long_a.to_string(), long_a.as_f64())
+        );
+        assert_eq!(
+            shown(a.cast(AtomicType::Integer)),
+            shown(long_a.cast(AtomicType::Integer))
+        );
+        assert_eq!(
+            comparer.order(&a, &b).unwrap(),
+            comparer.order(&long_a, &long_b).unwrap()
+        );
+        for op in [Operator::Add, Operator::Subtract, Operator::Multiply] {
+            assert_eq!(
+                shown(apply(op, &a, &b, 0)),
+                shown(apply(op, &long_a, &long_b, 0))
+            );
+        }
+        for rounding in [
+            Rounding::Floor,
+            Rounding::Ceiling,
+            Rounding::HalfCeiling,
+            Rounding::HalfEven,
+        ] {
+            assert_eq!(
+                round(&a, precision, rounding).to_string(),
+                round(&long_a, precision, rounding).to_string(),
+                "{a} {precision} {rounding:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn repeated_squaring_ends_in_an_error() {
     let square = |n: Atomic, _| apply(Operator::Multiply, &n, &n, 0);
     assert_eq!(shown((0..40).try_fold(10.into(), square)), "FOAR0002");

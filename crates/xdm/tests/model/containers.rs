@@ -106,6 +106,19 @@ fn maps_keep_their_order_and_compare_keys_exactly() {
 }
 
 #[test]
+fn a_growing_map_keeps_its_order() {
+    let mut map = Map::new();
+    (0..50).rev().for_each(|key| assert!(map.insert(key, key)));
+    assert!(!map.insert(49.0, 49));
+    map.remove(&Atomic::Decimal(0, 2));
+    assert!(
+        map.iter()
+            .flat_map(|(_, value)| integers(value))
+            .eq((1..50).rev())
+    );
+}
+
+#[test]
 fn appending_to_a_slice_leaves_the_array_alone() {
     let whole = Array::from_iter((1..=3).map(Sequence::from));
     let changed = whole.slice(1..2).append(9.into());

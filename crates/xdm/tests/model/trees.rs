@@ -161,6 +161,7 @@ fn the_builder_enforces_the_rules_of_start_tags() {
             .unwrap_err()
             .is("XQDY0025")
     );
+    builder.namespace(&"p".into(), &"3".into()).unwrap();
     assert!(
         builder
             .namespace(&"p".into(), &"2".into())
@@ -175,6 +176,12 @@ fn the_builder_enforces_the_rules_of_start_tags() {
             .is("XQTY0024")
     );
     let element = builder.finish();
+    assert_eq!(
+        element
+            .resolve_prefix(element.name().unwrap().prefix())
+            .unwrap(),
+        "1"
+    );
     assert_eq!(
         element
             .resolve_prefix(element.at(1).name().unwrap().prefix())

@@ -1,7 +1,7 @@
 //! Functions on dates, times and durations.
 
 use vdb_xdm::AtomicType;
-use vdb_xdm::{Atomic, BigDecimal, DateTime, Duration, Result, Sequence, err};
+use vdb_xdm::{Atomic, DateTime, Duration, Result, Sequence, err};
 
 use super::dynamic::offset;
 use crate::arguments::{Call, one, optional};
@@ -71,7 +71,7 @@ fn whole(nanos: i128, unit: i128) -> Atomic {
 }
 
 fn in_seconds(nanos: i128) -> Atomic {
-    BigDecimal::new(nanos.into(), 9).normalized().into()
+    Atomic::Decimal(nanos as i64, 9)
 }
 
 fn moment(call: &Call<'_>, index: usize) -> Option<DateTime> {

@@ -101,41 +101,45 @@ pub(super) fn sort(
     members: impl Iterator<Item = Sequence>,
 ) -> Result<Vec<Sequence>> {
     let comparer = call.comparer(1)?;
-    let mut keyed = Vec::new();
-    for member in members {
+    let (mut members, mut keys) = (Vec::from_iter(members), Vec::new());
+    for member in &members {
         limits::tick()?;
         let key = if call.has(2) {
             call.apply(2, vec![member.clone()])?
         } else {
             member.clone()
         };
-        keyed.push((key.atomized()?, member));
+        keys.push(key.atomized()?);
     }
-    let mut order: Vec<usize> = (0..keyed.len()).collect();
-    merge_sort(&mut order, &|a, b| {
-        compare_keys(&keyed[a].0, &keyed[b].0, &comparer)
-    })?;
+    let mut order: Vec<_> = keys.iter().zip(0..).collect();
+    merge_sort(&mut order, &mut Vec::new(), &comparer)?;
     Ok(order
         .into_iter()
-        .map(|index| std::mem::take(&mut keyed[index].1))
+        .map(|(_, index)| std::mem::take(&mut members[index]))
         .collect())
 }
 
+/// A sort key, and the index of its member.
+type Keyed<'a> = (&'a Sequence, usize);
+
 /// A stable sort whose comparison may fail, and need not be transitive, as that of mixed numbers
 /// is not. The standard library's allows neither.
-fn merge_sort(
-    order: &mut [usize],
-    compare: &dyn Fn(usize, usize) -> Result<Ordering>,
+fn merge_sort<'a>(
+    order: &mut [Keyed<'a>],
+    scratch: &mut Vec<Keyed<'a>>,
+    comparer: &Comparer,
 ) -> Result<()> {
     if order.len() < 2 {
         return Ok(());
     }
     let middle = order.len() / 2;
-    merge_sort(&mut order[..middle], compare)?;
-    merge_sort(&mut order[middle..], compare)?;
+    merge_sort(&mut order[..middle], scratch, comparer)?;
+    merge_sort(&mut order[middle..], scratch, comparer)?;
+    scratch.clear();
+    scratch.extend_from_slice(&order[..middle]);
     let (mut next, mut right) = (0, middle);
-    for left in Vec::from(&order[..middle]) {
-        while right < order.len() && compare(order[right], left)?.is_lt() {
+    for &left in scratch.iter() {
+        while right < order.len() && compare_keys(order[right].0, left.0, comparer)?.is_lt() {
             order[next] = order[right];
             (next, right) = (next + 1, right + 1);
         }
@@ -146,14 +150,23 @@ fn merge_sort(
 }
 
 fn compare_keys(a: &Sequence, b: &Sequence, comparer: &Comparer) -> Result<Ordering> {
-    for pair in a.iter().zip(b) {
+    let compare = |a: &Atomic, b: &Atomic| {
         limits::tick()?;
+        match comparer.order(a, b) {
+            Ok(order) => Ok(order.unwrap_or_else(|| b.is_nan().cmp(&a.is_nan()))),
+            // Equal values need no order.
+            Err(_) if comparer.same(a, b) => Ok(Ordering::Equal),
+            Err(error) => Err(error),
+        }
+    };
+    if let (Some(Item::Atomic(a)), Some(Item::Atomic(b))) = (a.as_single(), b.as_single()) {
+        return compare(a, b);
+    }
+    for pair in a.iter().zip(b) {
         if let (Item::Atomic(a), Item::Atomic(b)) = &pair
-            && !comparer.same(a, b)
+            && let order @ (Ordering::Less | Ordering::Greater) = compare(a, b)?
         {
-            return Ok(comparer
-                .order(a, b)?
-                .unwrap_or_else(|| b.is_nan().cmp(&a.is_nan())));
+            return Ok(order);
         }
     }
     Ok(a.len().cmp(&b.len()))

@@ -95,7 +95,10 @@ impl Writer<'_> {
                 ));
             }
             Some(Item::Function(_)) => return Err(err!(SERE0021, "JSON cannot hold a function")),
-            Some(Item::Atomic(value)) if value.is_numeric() && value.as_decimal().is_none() => {
+            Some(Item::Atomic(value))
+                if matches!(value, Atomic::Double(_) | Atomic::Float(_))
+                    && !value.as_f64().is_some_and(f64::is_finite) =>
+            {
                 return Err(err!(SERE0020, "JSON cannot hold the number {value}"));
             }
             Some(Item::Atomic(value))
