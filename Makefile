@@ -65,7 +65,11 @@ test-crates: setup-build
 	cargo test --workspace --exclude vdb
 
 test-on:
-	pg_config=$$(.ci/setup postgres $(PG)) && $(MAKE) test PG_CONFIG=$$pg_config T='$(or $(T),tests)'
+	$(if $(PG),,$(error name the versions, as in: make test-on PG='14 16 17'))
+	set -e; for major in $(PG); do \
+		pg_config=$$(.ci/setup postgres $$major); \
+		$(MAKE) test PG_CONFIG=$$pg_config T='$(or $(T),tests)'; \
+	done
 
 conformance: setup-build
 	set -f; crates/xquery-conformance/run $(S)

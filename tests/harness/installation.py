@@ -37,14 +37,18 @@ class Installation:
         self.root = give(folder)
 
     def add_build(self) -> None:
-        """Adds $VDB_LIBRARY, or else the last development build, with the checkout's SQL."""
-        library = Path(os.environ.get("VDB_LIBRARY") or ROOT / "target" / "debug" / "libvdb.so")
-        shutil.copy(library, self.libraries / "vdb.so")
+        """Adds the library under test, with the checkout's SQL."""
+        shutil.copy(library(), self.libraries / "vdb.so")
         for file in [ROOT / "vdb.control", *ROOT.glob("sql/vdb--*.sql")]:
             shutil.copy(file, self.extensions)
         script = "".join(part.read_text() for part in sorted(ROOT.glob("sql/install/*.sql")))
         (self.extensions / f"vdb--{VERSION}.sql").write_text(script)
         give(self.root)
+
+
+def library() -> Path:
+    """$VDB_LIBRARY, or else the last development build."""
+    return Path(os.environ.get("VDB_LIBRARY") or ROOT / "target" / "debug" / "libvdb.so").resolve()
 
 
 def pg_config() -> str:
