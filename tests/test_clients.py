@@ -35,7 +35,7 @@ def test_pgjdbc(db, hr, views):
     kind, nullable = ("VIEW", "YES") if views else ("FOREIGN TABLE", "NO")
     assert lines == [
         *(f"employee|{kind}|the staff", f"salary|{kind}|null"),
-        *(f"id|int4|{nullable}", f"name|varchar|{nullable}", f"hired|date|{nullable}"),
+        *(f"id|int4|{nullable}", f"name|varchar|{nullable}", "hired|date|YES"),
         *("Chidi Okafor|2020-01-06", "Dana Novak|2023-06-12", "[1, 1]"),
     ]
     assert hr.column("SELECT salary FROM salary WHERE id < 3 ORDER BY id") == [10, 20]

@@ -53,10 +53,10 @@ def test_the_export_is_valid_and_the_schema_notices_what_is_not(db, hr, sqlite, 
 @pytest.mark.parametrize("views", [False, True])
 def test_appinfo_has_what_xml_schema_cannot_say(db, hr, views):
     db.attach("hr", hr.url, views=views)
-    db.run("ALTER TABLE hr.employee RENAME TO staff")
+    db.run("ALTER TABLE hr.employee RENAME TO staff; ALTER TABLE IF EXISTS hr_foreign.employee RENAME TO staff")
     root = ElementTree.fromstring(db.value("SELECT common_schema()"))
     (key,) = root.findall(".//vdb:foreignKey", NAMESPACES)
-    assert [key.get(name) for name in ("references", "onUpdate", "onDelete")] == ["hr/staff", "RESTRICT", "CASCADE"]
+    assert [key.get(name) for name in ("references", "onUpdate", "onDelete")] == ["hr/staff", "CASCADE", "CASCADE"]
     assert ">= 0" in root.find(".//vdb:check", NAMESPACES).text
     assert (
         root.find(".//xs:element[@name='salary']//xs:element[@name='salary']//vdb:column", NAMESPACES).get("default")

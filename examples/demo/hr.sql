@@ -7,7 +7,7 @@ CREATE TABLE employee (
 CREATE TABLE salary (
     id     INTEGER PRIMARY KEY,
     salary INTEGER NOT NULL DEFAULT 0 CHECK (salary >= 0),
-    FOREIGN KEY (id) REFERENCES employee (id) ON DELETE CASCADE
+    FOREIGN KEY (id) REFERENCES employee (id) ON UPDATE CASCADE ON DELETE CASCADE
 );
 INSERT INTO employee VALUES
     (1, 'Aiko Tanaka', '2015-04-01'),

@@ -84,7 +84,28 @@ LANGUAGE c SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'vdb_revoke';
 COMMENT ON FUNCTION vdb_revoke IS 'Takes back what vdb_grant() gave';
 
-CREATE FUNCTION vdb.probe(source text) RETURNS TABLE (state text, detail text)
-LANGUAGE c STRICT ROWS 1 SET search_path = pg_catalog, pg_temp
+CREATE FUNCTION vdb.source_facts(source text)
+RETURNS TABLE (kind text, read_only boolean, scans bigint, bytes bigint, round_trips bigint)
+LANGUAGE c STRICT STABLE ROWS 1 SET search_path = pg_catalog, pg_temp
+AS 'MODULE_PATHNAME', 'vdb_source_facts';
+COMMENT ON FUNCTION vdb.source_facts IS 'What is known of a source without contacting it';
+
+CREATE FUNCTION vdb.probe(source text) RETURNS TABLE (state text, detail text, unresolved bigint)
+LANGUAGE c STRICT STABLE ROWS 1 SET search_path = pg_catalog, pg_temp
 AS 'MODULE_PATHNAME', 'vdb_probe';
-COMMENT ON FUNCTION vdb.probe IS 'Whether the current user can connect to a source now';
+COMMENT ON FUNCTION vdb.probe IS 'Whether the current user can reach a source now, and how it stands to the redo log';
+
+CREATE VIEW vdb.sources AS
+SELECT s.srvname::text AS name, f.kind, vdb.options(s.srvoptions) ->> 'url' AS url,
+       pg_get_userbyid(s.srvowner)::text AS owner, f.read_only,
+       (SELECT count(*) FROM pg_foreign_table WHERE ftserver = s.oid) AS tables,
+       p.state, p.detail, p.unresolved, f.scans, f.bytes, f.round_trips
+FROM pg_foreign_server s
+JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw AND w.fdwname = 'vdb'
+CROSS JOIN LATERAL vdb.source_facts(s.srvname) f
+-- The aggregates prove that this is one row, so a query that needs none of it contacts no source.
+LEFT JOIN LATERAL (
+    SELECT max(state) AS state, max(detail) AS detail, max(unresolved) AS unresolved FROM vdb.probe(s.srvname)
+) p ON true;
+COMMENT ON VIEW vdb.sources IS 'The sources, with their health and traffic';
+GRANT SELECT ON vdb.sources TO PUBLIC;

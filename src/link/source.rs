@@ -40,7 +40,7 @@ impl Source {
         config.require_password = driver.access() == Access::Network
             && config.credentials.flag("password_required")? != Some(false)
             && !backend::is_superuser(user);
-        config.read_only = !driver.writable() || options.flag("read_only")? == Some(true);
+        config.read_only = Self::is_read_only(driver, &options)?;
         config.connect_timeout = options
             .seconds("connect_timeout")?
             .unwrap_or(config.connect_timeout);
@@ -56,6 +56,11 @@ impl Source {
             driver,
             config,
         })
+    }
+
+    /// Whether a server with these options refuses writes.
+    pub fn is_read_only(driver: &dyn Driver, options: &vdb_model::Options) -> Result<bool> {
+        Ok(!driver.writable() || options.flag("read_only")? == Some(true))
     }
 
     /// Whether the two use the same account, and so share a session and its transaction.

@@ -224,5 +224,6 @@ impl Shared {
     fn finish(&self, result: Result<()>, traffic: Traffic) {
         self.failure.replace(result.err());
         self.traffic.set(traffic);
+        crate::txn::health::count_scan(self.link.source.server, traffic);
     }
 }

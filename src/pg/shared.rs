@@ -22,6 +22,9 @@ pub struct Notes {
     /// The commits since a checkpoint was last asked for, and when that was.
     pub commits: u32,
     pub checkpoint_asked: i64,
+    /// The scans that have ended, and what they took.
+    pub scans: u64,
+    pub traffic: vdb_model::Traffic,
 }
 
 #[derive(Clone, Copy, Default)]

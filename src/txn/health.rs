@@ -99,6 +99,15 @@ pub fn notes(server: Oid) -> Notes {
     with_notes(server, |notes| *notes)
 }
 
+/// Adds a scan to the totals that `vdb.sources` shows.
+pub fn count_scan(server: Oid, traffic: vdb_model::Traffic) {
+    with_notes(server, |notes| {
+        notes.scans += 1;
+        notes.traffic.bytes += traffic.bytes;
+        notes.traffic.round_trips += traffic.round_trips;
+    });
+}
+
 pub fn get(server: Oid) -> Health {
     Health::of(&notes(server))
 }

@@ -124,6 +124,10 @@ fn conjunct_facets(tokens: &[Token], column: &Column) -> Option<Vec<Facet>> {
 }
 
 impl Token {
+    fn awaits_operand(&self) -> bool {
+        matches!(self, Self::Symbol(_)) || ["between", "and", "in"].iter().any(|word| self.is(word))
+    }
+
     fn is(&self, text: &str) -> bool {
         matches!(self, Self::Word(own) | Self::Symbol(own) if own == text)
     }
@@ -175,8 +179,13 @@ fn bare(tokens: &[Token]) -> Vec<Token> {
         let after_literal = matches!(kept.last(), Some(Token::Literal(_)));
         let harmless = WIDE.iter().any(|w| token.is(w)) || (after_literal && token.is("integer"));
         in_cast = token.is("::") || (in_cast && harmless);
-        if !in_cast {
-            kept.push(token.clone());
+        match (token, &mut kept[..]) {
+            _ if in_cast => {}
+            // MySQL writes a negative number as -(1).
+            (Token::Literal(digits), [.., before, sign]) if sign.is("-") && before.awaits_operand() => {
+                *sign = Token::Literal(format!("-{digits}"));
+            }
+            _ => kept.push(token.clone()),
         }
     }
     kept
