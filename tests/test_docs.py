@@ -1,0 +1,179 @@
+"""Runs the SQL of each page of the manual from top to bottom, and follows its links.
+
+A statement must succeed, unless its last line ends in a comment that starts "-- an error".
+A page whose examples need anything has a function here that provides it.
+"""
+
+import re
+import subprocess
+
+import openpyxl
+import pytest
+
+from harness import ROOT, SQLite, copy_into, give, shared
+from harness.dbf import write_dbf
+from harness.shards import fill_shard
+from harness.web import WebService
+
+PAGES = [str(path.relative_to(ROOT)) for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]]
+PROVIDERS = {}
+
+
+def examples(page):
+    return "".join(re.findall(r"^```sql\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE))
+
+
+def provides(*pages):
+    def register(function):
+        PROVIDERS.update({page if page == "README.md" else f"docs/{page}.md": function for page in pages})
+        return function
+
+    return register
+
+
+class World:
+    """The manual's /srv is `srv`, and `places` maps its other made-up places to real ones."""
+
+    def __init__(self, request, db, srv):
+        self.fixture, self.db, self.srv = request.getfixturevalue, db, srv
+        self.places = {":///srv": f"://{srv}"}
+
+    def database(self, name, source):
+        """Makes `source` the manual's database of this name on db1."""
+        self.places[f"mysql://ann:secret@db1:3306/{name}"] = source.url
+        self.places[f"mysql://db1:3306/{name}"] = f"mysql://127.0.0.1:{source.server.port}/{source.name}"
+        self.places[f"IMPORT FOREIGN SCHEMA {name} "] = f"IMPORT FOREIGN SCHEMA {source.name} "
+        self.places["user 'ann', password 'secret'"] = "user 'vdb', password 'my-s3cret'"
+
+    def sqlite(self, name, script):
+        source = SQLite(self.srv / f"{name}.db")
+        source.run(script)
+        self.db.attach(name, source.url)
+
+    def file(self, name, text):
+        (self.srv / name).parent.mkdir(exist_ok=True)
+        (self.srv / name).write_text(text)
+
+
+@provides("README.md", "functions", "migrating")
+def the_demo(world):
+    world.database("hr", world.fixture("hr"))
+    world.fixture("org")
+
+
+@provides("common-schema")
+def the_demo_attached(world):
+    world.db.attach("hr", world.fixture("hr").url)
+    world.db.attach("org", f"xml://{world.fixture('org')}")
+
+
+@provides("xquery")
+def orders(world):
+    the_demo_attached(world)
+    world.db.run("""CREATE TABLE orders AS SELECT 1 AS id, '<order><line qty="2" sku="a"/></order>'::xml AS doc""")
+
+
+@provides("operations")
+def shards(world):
+    for number, name in enumerate(["east", "west"]):
+        source = world.fixture("cleanup")(world.fixture("mariadb_server").database())
+        fill_shard(source, number, 10)
+        world.database(name, source)
+
+
+@provides("encodings", "matching", "search", "warehouse")
+def customers(world):
+    rows = "(id integer PRIMARY KEY, name text, city text); INSERT INTO {} VALUES (1, 'Ann Walsh', 'Cork'), (2, 'Bo Li', 'Bray')"
+    for source, table in [("old", "customer"), ("crm", "customer"), ("shop", "buyer")]:
+        world.sqlite(source, f"CREATE TABLE {table} {rows.format(table)}")
+    world.db.run("""
+        CREATE TABLE listed (id int PRIMARY KEY, title text, author text, year int);
+        CREATE TABLE stocked (id int PRIMARY KEY, name text, author text, year int);
+        INSERT INTO listed VALUES (1, 'Tides', 'Okafor', 2001); INSERT INTO stocked TABLE listed""")
+
+
+@provides("publishing")
+def units(world):
+    world.sqlite("hr", "CREATE TABLE unit (id int, parent int, name text, phone text); INSERT INTO unit VALUES (1, NULL, 'All', NULL), (2, 1, 'Sales', '12')")
+
+
+@provides("union")
+def branches(world):
+    world.sqlite("north", "CREATE TABLE sales (receipt int, product text, amount real); INSERT INTO sales VALUES (1, 'tea', 2)")
+    world.sqlite("south", "CREATE TABLE line (ticket int, item text, cents int); INSERT INTO line VALUES (1, 'Tea', 250)")
+
+
+@provides("sources/access")
+def access(world):
+    copy_into(world.srv, shared("data/legacy/access/testV2007.accdb")).rename(world.srv / "shop.accdb")
+
+
+@provides("sources/csv")
+def exports(world):
+    world.file("exports/orders.csv", "id,day\n1,01/02/2024\n")
+    workbook = openpyxl.Workbook()
+    for row in [("item", "cost"), ("rent", 900)]:
+        workbook.active.append(row)
+    workbook.save(world.srv / "budget.xlsx")
+
+
+@provides("sources/dbf")
+def office(world):
+    (world.srv / "office").mkdir()
+    write_dbf(world.srv / "office/STAFF.DBF", [("NAME", "C", 20, 0)], [["سلام"]], "cp720")
+
+
+@provides("sources/http")
+def books(world):
+    book = {"isbn": "1", "author": "Okafor", "year": 2001, "offer": {"price": 9}, "tags": ["sea"]}
+    service = world.fixture("cleanup")(WebService(lambda _: {"items": [book]}))
+    world.places["https://api.example.com"] = service.url
+    world.db.run("CREATE TABLE wanted AS SELECT '1' AS isbn")
+
+
+@provides("sources/sensor")
+def recordings(world):
+    header = "[Params]\nVersion=106\nSMode=000000000\nDate=20240504\nStartTime=10:00:00.0\nInterval=5\n\n[HRData]\n"
+    world.file("data/belt-4.hrm", header + "118\n124\n")
+    world.places["sensor:///data"] = f"sensor://{world.srv}/data"
+    for schema, channel in [("belts", "heart_rate"), ("pods", "speed")]:
+        world.db.run(f"""
+            CREATE SCHEMA {schema};
+            CREATE TABLE {schema}.measurements AS SELECT 'Aoife' AS subject, now() AS time, 'rest' AS state, 1::float8 AS {channel}""")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
+def test_the_examples_run(request, db, folder, page):
+    script = examples(page)
+    world = World(request, db, folder)
+    if page in PROVIDERS:
+        PROVIDERS[page](world)
+    if "CREATE EXTENSION vdb" in script:
+        db.run("DROP EXTENSION vdb")
+    for made_up, real in world.places.items():
+        script = script.replace(made_up, real)
+    assert not re.search(r"://(?!127\.0\.0\.1|www\.w3\.org)[^\s']*'", script.replace(f"://{folder}", "")), "a place that is not the test's"
+    give(folder)
+    place = ["-h", db.server.home, "-p", str(db.server.port), "-U", "postgres", "-d", db.name]
+    done = subprocess.run([db.server.bin / "psql", "-Xq", *place, "-f-"], input=script, capture_output=True, text=True, check=True)
+    failed = {int(line) for line in re.findall(r"^psql:<stdin>:(\d+): ERROR", done.stderr, re.MULTILINE)}
+    expected = {number for number, line in enumerate(script.splitlines(), 1) if "-- an error" in line}
+    assert failed == expected, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", (ROOT / page).read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_leads_to_every_page_and_the_manual_names_every_function(db):
+    manual = "".join((ROOT / page).read_text() for page in PAGES)
+    assert [page for page in PAGES[1:] if f"{page.rpartition('/')[2]})" not in manual] == []
+    functions = db.column("SELECT proname::text FROM pg_proc WHERE pronamespace = 'public'::regnamespace")
+    assert [name for name in functions if name not in manual] == []
