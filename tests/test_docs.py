@@ -94,13 +94,20 @@ def customers(world):
 
 @provides("publishing")
 def units(world):
-    world.sqlite("hr", "CREATE TABLE unit (id int, parent int, name text, phone text); INSERT INTO unit VALUES (1, NULL, 'All', NULL), (2, 1, 'Sales', '12')")
+    world.sqlite(
+        "hr",
+        "CREATE TABLE unit (id int, parent int, name text, phone text); INSERT INTO unit VALUES (1, NULL, 'All', NULL), (2, 1, 'Sales', '12')",
+    )
 
 
 @provides("union")
 def branches(world):
-    world.sqlite("north", "CREATE TABLE sales (receipt int, product text, amount real); INSERT INTO sales VALUES (1, 'tea', 2)")
-    world.sqlite("south", "CREATE TABLE line (ticket int, item text, cents int); INSERT INTO line VALUES (1, 'Tea', 250)")
+    world.sqlite(
+        "north", "CREATE TABLE sales (receipt int, product text, amount real); INSERT INTO sales VALUES (1, 'tea', 2)"
+    )
+    world.sqlite(
+        "south", "CREATE TABLE line (ticket int, item text, cents int); INSERT INTO line VALUES (1, 'Tea', 250)"
+    )
 
 
 @provides("sources/access")
@@ -152,10 +159,14 @@ def test_the_examples_run(request, db, folder, page):
         db.run("DROP EXTENSION vdb")
     for made_up, real in world.places.items():
         script = script.replace(made_up, real)
-    assert not re.search(r"://(?!127\.0\.0\.1|www\.w3\.org)[^\s']*'", script.replace(f"://{folder}", "")), "a place that is not the test's"
+    assert not re.search(r"://(?!127\.0\.0\.1|www\.w3\.org)[^\s']*'", script.replace(f"://{folder}", "")), (
+        "a place that is not the test's"
+    )
     give(folder)
     place = ["-h", db.server.home, "-p", str(db.server.port), "-U", "postgres", "-d", db.name]
-    done = subprocess.run([db.server.bin / "psql", "-Xq", *place, "-f-"], input=script, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [db.server.bin / "psql", "-Xq", *place, "-f-"], input=script, capture_output=True, text=True, check=True
+    )
     failed = {int(line) for line in re.findall(r"^psql:<stdin>:(\d+): ERROR", done.stderr, re.MULTILINE)}
     expected = {number for number, line in enumerate(script.splitlines(), 1) if "-- an error" in line}
     assert failed == expected, done.stderr

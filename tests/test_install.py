@@ -24,6 +24,8 @@ CONTENTS = """
     WHERE refobjid = (SELECT oid FROM pg_extension WHERE extname = 'vdb') AND deptype = 'e' AND classid <> 'pg_type'::regclass
     ORDER BY 1"""
 
+debian_only = pytest.mark.skipif(not pg_config().startswith("/usr/"), reason="for the distribution's PostgreSQL")
+
 
 def make(*arguments, checkout=ROOT):
     """Runs make on the library under test, so that nothing is compiled."""
@@ -51,13 +53,12 @@ def assert_runs_the_tour(installation, sqlite, org):
 
 @pytest.fixture(scope="module")
 def packages(tmp_path_factory):
-    if not pg_config().startswith("/usr/"):
-        pytest.skip("packages are for the distribution's PostgreSQL")
     folder = tmp_path_factory.mktemp("packages")
     make("package", f"PACKAGES={folder}")
     return folder
 
 
+@debian_only
 def test_the_deb(packages, bare, sqlite, org):
     (package,) = packages.glob("*.deb")
     assert re.match(rf"postgresql-{bare.major}, .*libc6", call(["dpkg-deb", "--field", package, "Depends"]))
@@ -65,6 +66,7 @@ def test_the_deb(packages, bare, sqlite, org):
     assert_runs_the_tour(bare, sqlite, org)
 
 
+@debian_only
 def test_the_tarball(packages, bare, sqlite, org):
     (tarball,) = packages.glob("*.tar.gz")
     call(["tar", "-xzf", tarball, "-C", bare.root])
@@ -79,6 +81,7 @@ def test_make_install_from_a_clone(tmp_path, bare, sqlite, org):
     assert_runs_the_tour(bare, sqlite, org)
 
 
+@debian_only
 def test_make_demo(tmp_path):
     tools = f"VDB_TOOLS={tmp_path}"
     try:

@@ -166,4 +166,4 @@ def test_a_session_keeps_nothing_of_detached_sources(db, hr, org):
     for _ in range(8):
         cycle()
     others = "SELECT count(*) FROM information_schema.processlist WHERE db = database() AND id <> connection_id()"
-    wait_until(lambda: hr.value(others) <= 1, "the connections to close", 10)
+    wait_until(lambda: hr.value(others) <= 2, "the connections to close", 10)

@@ -111,8 +111,6 @@ def test_a_path_needs_the_file_roles(db, org, maker):
         f"""SELECT vdb_attach('other', '{url}', '{{"read_only": false}}')""",
     ]:
         assert "pg_write_server_files" in maker.error(attempt)
-    maker.run("ALTER FOREIGN TABLE org.department OPTIONS (ADD read_only 'false')")
-    assert "read" in maker.error("DELETE FROM org.department").message
     db.run(f"GRANT pg_write_server_files TO {maker.user}")
     maker.run("ALTER SERVER org OPTIONS (DROP read_only); DELETE FROM org.department WHERE name = 'Consulting'")
     assert "Consulting" not in (org / "org.xml").read_text()

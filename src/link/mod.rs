@@ -59,6 +59,7 @@ pub fn get(server: Oid, user: Oid) -> Result<Rc<Link>> {
         return Ok(link);
     }
     let source = Source::resolve(server, user)?;
+    close_orphans();
     let (link, current) = LINKS.with_borrow_mut(|links| {
         // A transaction keeps the session that it began with, whatever is altered meanwhile.
         links.retain(|link| {
@@ -79,6 +80,15 @@ pub fn get(server: Oid, user: Oid) -> Result<Rc<Link>> {
         });
     }
     Ok(link)
+}
+
+/// Drops the idle links of servers that no longer exist.
+fn close_orphans() {
+    let mut orphans = all();
+    orphans.retain(|link| !link.enlisted.get() && !catalog::server_exists(link.source.server));
+    LINKS.with_borrow_mut(|links| {
+        links.retain(|link| !orphans.iter().any(|orphan| Rc::ptr_eq(link, orphan)))
+    });
 }
 
 /// All of this backend's links.

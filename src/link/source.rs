@@ -79,6 +79,10 @@ impl Source {
 
     /// Names the source in an error.
     pub fn blame(&self, error: Error) -> Error {
+        let error = match error.hint.is_none() && error.state.0.starts_with(b"08") {
+            true => error.with_hint("Check that the source is up and reachable, and try again."),
+            false => error,
+        };
         error.at(format_args!("source \"{}\"", self.name))
     }
 }

@@ -59,6 +59,11 @@ pub fn server(oid: Oid) -> (String, Options) {
     }
 }
 
+pub fn server_exists(oid: Oid) -> bool {
+    // SAFETY: a catalog lookup, whose result is not followed.
+    !unsafe { pg_sys::GetForeignServerExtended(oid, pg_sys::FSV_MISSING_OK as _) }.is_null()
+}
+
 /// The server of this name, if there is one and it belongs to vdb.
 pub fn server_named(name: &str) -> Option<Oid> {
     // SAFETY: catalog lookups, of which the first may give null.

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -15,8 +16,8 @@ VERSION: str = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["pa
 class Installation:
     """Links to the real installation's files, beside which others can be put.
 
-    The server finds its libraries and extensions relative to its own executable, on every version and
-    packaging, so a copy of that one file moves the whole tree.
+    The server finds its libraries and extensions relative to its own executable, so a
+    copy of that one file moves the whole tree.
     """
 
     def __init__(self, pg_config: str, folder: Path) -> None:
@@ -34,6 +35,8 @@ class Installation:
                     shutil.copy(entry, mirror)
                 elif entry not in opened and not entry.name.startswith(("vdb.", "vdb--")):
                     (mirror / entry.name).symlink_to(entry)
+        if (prefix / "conda-meta").exists():
+            _move_conda_prefix(self.bin / "postgres", prefix, folder / prefix.relative_to("/"))
         self.root = give(folder)
 
     def add_build(self) -> None:
@@ -44,6 +47,13 @@ class Installation:
         script = "".join(part.read_text() for part in sorted(ROOT.glob("sql/install/*.sql")))
         (self.extensions / f"vdb--{VERSION}.sql").write_text(script)
         give(self.root)
+
+
+def _move_conda_prefix(program: Path, old: Path, new: Path) -> None:
+    """A conda program has its prefix written into it, in strings padded for that purpose, and looks nowhere else."""
+    growth = len(bytes(new)) - len(bytes(old))
+    padded = re.compile(re.escape(bytes(old)) + rb"([^\0]*\0)\0{%d}" % growth)
+    program.write_bytes(padded.sub(lambda found: bytes(new) + found[1], program.read_bytes()))
 
 
 def library() -> Path:

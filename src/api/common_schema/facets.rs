@@ -182,7 +182,9 @@ fn bare(tokens: &[Token]) -> Vec<Token> {
         match (token, &mut kept[..]) {
             _ if in_cast => {}
             // MySQL writes a negative number as -(1).
-            (Token::Literal(digits), [.., before, sign]) if sign.is("-") && before.awaits_operand() => {
+            (Token::Literal(digits), [.., before, sign])
+                if sign.is("-") && before.awaits_operand() =>
+            {
                 *sign = Token::Literal(format!("-{digits}"));
             }
             _ => kept.push(token.clone()),
