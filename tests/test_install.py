@@ -96,6 +96,13 @@ def test_make_demo(tmp_path):
     assert not home.exists()
 
 
+def test_cargo_pgrx_is_given_the_whole_script_in_order():
+    listed = re.findall(r'install/(.*?)", name = "(\w+)", (?:requires = \["(\w+))?', (ROOT / "src/pg/script.rs").read_text())
+    files, names, required = zip(*listed, strict=True)
+    assert list(files) == sorted(path.name for path in ROOT.glob("sql/install/*.sql"))
+    assert required == ("", *names[:-1])
+
+
 def test_the_version_is_the_same_everywhere(db):
     assert db.value("SELECT extversion FROM pg_extension WHERE extname = 'vdb'") == VERSION
     assert f"\n## {VERSION}\n" in (ROOT / "CHANGELOG.md").read_text()

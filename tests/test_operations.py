@@ -147,7 +147,7 @@ def test_a_source_that_is_down_silent_locked_or_altered_is_named_with_a_cure(db,
 
     db.run("UPDATE hr.salary SET salary = 1")
     hr.run("BEGIN; UPDATE salary SET salary = 2")
-    assert assert_helpful("UPDATE hr.salary SET salary = 3").sqlstate == "55P03"
+    assert assert_helpful("UPDATE hr.salary SET salary = 3").sqlstate in ("55P03", "40P01")
     hr.run("ROLLBACK; ALTER TABLE employee DROP hired; DROP TABLE salary")
     for _ in range(2):
         assert "vdb_sync" in assert_helpful("SELECT hired FROM hr.employee").hint

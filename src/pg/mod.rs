@@ -24,6 +24,8 @@ mod numeric;
 pub mod planner;
 pub mod reuse;
 pub mod shared;
+#[rustfmt::skip]
+mod script;
 pub mod spi;
 pub mod text;
 pub mod types;
