@@ -15,8 +15,9 @@ from saxonche import PySaxonProcessor
 from driver import Bench
 from harness import BaseX, Session, give, shared
 
-WARM_UP_SECONDS = 0.1
-SLOW_SECONDS = 0.3
+WARM_UP_SECONDS = 0.25
+# A peer takes seconds over each of these, which warms it enough, so they run once.
+JOINS = {"q08", "q09", "q10", "q11", "q12"}
 SECTIONS = "africa|asia|australia|europe|namerica|samerica|categories|catgraph|people|open_auctions|closed_auctions"
 
 
@@ -44,12 +45,10 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def warm_up(work: Callable[[], object]) -> float:
-    """Repeats the work for a moment, and gives its last time."""
-    times = [seconds(work)]
-    while sum(times) < WARM_UP_SECONDS:
-        times.append(seconds(work))
-    return times[-1]
+def warm_up(work: Callable[[], object]) -> None:
+    spent = 0.0
+    while spent < WARM_UP_SECONDS:
+        spent += seconds(work)
 
 
 def attach(bench: Bench, db: Session, source: str, document: str) -> Path:
@@ -93,8 +92,9 @@ def run(bench: Bench) -> None:
         contenders = {engine: functools.partial(evaluate, query) for engine, evaluate in engines.items()}
         if canonical(contenders["vdb"]()) != canonical(expected[name]):
             raise AssertionError(f"{name} does not give the expected result")
-        is_slow = max(map(warm_up, contenders.values())) > SLOW_SECONDS
-        times.append(bench.compare(name, contenders, repeats=1 if is_slow else None, answer=canonical))
+        for contender in () if name in JOINS else contenders.values():
+            warm_up(contender)
+        times.append(bench.compare(name, contenders, repeats=1 if name in JOINS else None, answer=canonical))
     for engine in engines:
         own = [each[engine] * 1000 for each in times]
         bench.report(f"{engine}: geometric mean", statistics.geometric_mean(own), "ms")
@@ -103,7 +103,7 @@ def run(bench: Bench) -> None:
     factor = bench.size(10)
     path = attach(bench, db, "large", enlarge(document, factor))
     fresh = db.connect()
-    pid = fresh.value("SELECT pg_backend_pid()")
+    pid = fresh.value("SELECT pg_backend_pid() FROM vdb_xquery('1')")
     before = kilobytes(pid, "VmRSS")
     first = {
         "vdb": lambda: in_vdb(fresh, "large", queries["q01"]),
