@@ -13,6 +13,7 @@ pub static DRIVERS: &[&dyn Driver] = &[
     &vdb_source_mysql::MySql,
     &vdb_source_postgres::Postgres,
     &vdb_source_sqlite::Sqlite,
+    &vdb_source_odbc::Odbc,
 
     // XML.
     &vdb_source_xml::Xml,

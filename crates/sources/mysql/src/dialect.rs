@@ -10,114 +10,24 @@ use std::sync::Arc;
 use vdb_model::query::{Comparison, Function, Lock, Operator, SortKey};
 use vdb_model::write::MARKER_TABLE;
 use vdb_model::{Capabilities, Column, Result, Table, Type, Value};
-use vdb_source_sql::fit::{self, Fit, MICROS_PER_DAY};
+use vdb_source_sql::fit::{self, Fit};
 use vdb_source_sql::{Dialect, Digits, LikePart, Purpose, Term, quoted, sign, substring_bounds};
 
 use crate::login::Server;
+use crate::storing;
+use crate::terms::{bytes, can_seek, checked, is_bytewise, signed, unicode, unpadded};
 use crate::types::Declared;
 
-/// The server orders and groups strings by no more than this many bytes.
-pub const LONGEST_SORT_KEY: u32 = 2056;
 /// The characters that are sure to fit in a sort key.
 const LONGEST_SORTED: u32 = 512;
 const MOST_DIGITS: usize = 65;
 const MOST_SCALE: usize = 30;
 /// What a sum adds to its terms' digits, for ten million million rows.
 const SUM_DIGITS: usize = 13;
-/// 838:59:59.
-const LONGEST_TIME: i64 = 3_020_399_000_000;
-
 /// The dialect of one server.
 pub struct MySqlDialect {
     server: Server,
     database: Option<String>,
-}
-
-/// Text in utf8mb4. Only a stored column can be in anything else.
-fn unicode(term: &Term) -> String {
-    match term.stored {
-        Some(_) => format!("CONVERT({} USING utf8mb4)", term.sql),
-        None => term.sql.clone(),
-    }
-}
-
-/// Text as its bytes in UTF-8.
-fn bytes(term: &Term) -> String {
-    match term.charset() {
-        Some("utf8mb4" | "utf8mb3" | "utf8" | "ascii") => format!("CAST({} AS BINARY)", term.sql),
-        _ => format!("CAST({} AS BINARY)", unicode(term)),
-    }
-}
-
-/// Whether the column's own collation compares code points, and does not ignore trailing blanks.
-fn is_bytewise(term: &Term) -> bool {
-    matches!(
-        term.collation(),
-        Some("utf8mb4_nopad_bin" | "utf8mb4_0900_bin")
-    ) && Declared::parse(term.type_name()).name == "varchar"
-}
-
-/// Whether an index on the column can look for this text. A character that the column's character
-/// set lacks would be an error.
-fn can_seek(term: &Term, text: &str) -> bool {
-    let held = |c: char| match term.charset() {
-        Some("utf8mb4") => true,
-        Some("utf8mb3" | "utf8") => c <= '\u{ffff}',
-        Some("latin1") => c.is_ascii() || ('\u{a0}'..='\u{ff}').contains(&c),
-        _ => c.is_ascii_alphanumeric() || " -_.,:/".contains(c),
-    };
-    term.indexed().is_some()
-        && Declared::parse(term.type_name()).is_string()
-        && !is_bytewise(term)
-        && text.chars().all(held)
-}
-
-/// A value of an unsigned type as a signed one, since a negative result from it would be an error.
-fn signed(sql: &str, declared: Declared<'_>) -> String {
-    match declared.name {
-        "bigint" if declared.unsigned => format!("CAST({sql} AS DECIMAL(20))"),
-        name if name == "year" || (declared.unsigned && name.ends_with("int")) => {
-            format!("CAST({sql} AS SIGNED)")
-        }
-        _ => sql.to_owned(),
-    }
-}
-
-/// An integer result, made to fail where PostgreSQL's overflows. The server computes in 64 bits, so
-/// a narrower result is also shifted to the top of them.
-fn checked(sql: String, ty: &Type, digits: Digits, operands: &[&Term]) -> Term {
-    let shift = match ty {
-        _ if digits.fits(ty) => return Term::derived(sql, ty, operands).with_digits(Some(digits)),
-        Type::Int2 => 48,
-        Type::Int4 => 32,
-        _ => return Term::derived(sql, ty, operands),
-    };
-    Term::derived(
-        format!("({sql} + 0 * ({sql} * {}))", 1i64 << shift),
-        ty,
-        operands,
-    )
-}
-
-/// Reads an interval of days and a clock time, as PostgreSQL prints it.
-fn parse_span(text: &str) -> Option<i64> {
-    let (days, clock) = match text.split(' ').collect::<Vec<_>>()[..] {
-        [days, "day" | "days"] => (days, "0:0:0"),
-        [days, "day" | "days", clock] => (days, clock),
-        [clock] => ("0", clock),
-        _ => return None,
-    };
-    let seconds = clock
-        .trim_start_matches(['-', '+'])
-        .split(':')
-        .try_fold(0.0, |sum, part| {
-            Some(sum * 60.0 + part.parse::<f64>().ok()?)
-        })?;
-    let micros = (seconds * 1e6).round() as i64 * if clock.starts_with('-') { -1 } else { 1 };
-    days.parse::<i64>()
-        .ok()?
-        .checked_mul(MICROS_PER_DAY)?
-        .checked_add(micros)
 }
 
 impl MySqlDialect {
@@ -173,7 +83,12 @@ impl Dialect for MySqlDialect {
             }
             Type::Float4 | Type::Float8 => term.opaque = declared.is_fixed_float(),
             Type::Date | Type::Timestamp | Type::TimestampTz => {
-                let guard = format!("{sql} + INTERVAL 0 DAY >= DATE'0001-01-01'");
+                // MariaDB's sum is NULL for a date outside the calendar. MySQL's is the next valid one.
+                let guard = if self.server.mariadb {
+                    format!("{sql} + INTERVAL 0 DAY IS NOT NULL")
+                } else {
+                    format!("{sql} + INTERVAL 0 DAY = {sql} AND YEAR({sql}) > 0")
+                };
                 term.sql = format!("IF({guard}, {sql}, NULL)");
                 term.stored
                     .iter_mut()
@@ -191,6 +106,16 @@ impl Dialect for MySqlDialect {
             _ => term.opaque = true,
         }
         term
+    }
+
+    fn output(&self, term: &Term) -> String {
+        match (&term.stored, &term.shown, &term.ty) {
+            (Some(stored), ..) => stored.sql.clone(),
+            (None, Some(shown), _) => shown.clone(),
+            // PostgreSQL pads a column's own values, but not an aggregate of them.
+            (None, None, Type::Char(length @ 1..)) => format!("RPAD({}, {length}, ' ')", term.sql),
+            _ => term.sql.clone(),
+        }
     }
 
     fn write_literal(&self, value: &Value<'_>, ty: &Type, out: &mut String) {
@@ -281,7 +206,7 @@ impl Dialect for MySqlDialect {
             ty if ty.is_float() && purpose == Purpose::Group => return None,
             // A year would be compared with 15 as with 2015.
             ty if ty.is_exact_number() && Declared::parse(term.type_name()).name != "year" => {
-                return Some(self.output(term));
+                return Some(term.bare().to_owned());
             }
             _ => return Some(term.sql.clone()),
         };
@@ -496,8 +421,14 @@ impl Dialect for MySqlDialect {
             ..digits
         })?;
         let sum = self.numeric(format!("SUM({argument})"), ty, digits, &[term])?;
+        // As in PostgreSQL, a sum of nothing but the constant 0 has no decimal places.
+        let shown = term.zeros_apart.as_ref().filter(|_| argument == term.sql);
+        let shown = shown.map(|[others, zeros]| {
+            format!("COALESCE(CAST(SUM({others}) AS CHAR), CAST(MAX({zeros}) AS CHAR))")
+        });
         Some(Term {
             nullable: true,
+            shown,
             ..sum
         })
     }
@@ -575,55 +506,24 @@ impl Dialect for MySqlDialect {
     }
 
     fn admit<'a>(&self, value: Value<'a>, column: &Column) -> Result<Value<'a>> {
-        let value = fit::finite(value, &column.ty)?;
-        // MariaDB would cut a fraction of a second off, where PostgreSQL and MySQL round it.
-        let rounded = |micros: i64| {
-            let tick = Declared::of(column).tick();
-            micros.saturating_add(tick / 2).div_euclid(tick) * tick
-        };
-        let span = |micros: i64| {
-            (micros.unsigned_abs() <= LONGEST_TIME as u64)
-                .then(|| Value::Interval(rounded(micros.abs()) * micros.signum()))
-        };
-        let admitted = match (&value, &column.ty) {
-            (&Value::Timestamp(micros), _) => Some(rounded(micros))
-                .filter(|micros| fit::MICROS.contains(micros))
-                .map(Value::Timestamp),
-            (&Value::Interval(micros), _) => span(micros),
-            (Value::Text(text), Type::Interval) => parse_span(text).and_then(span),
-            // The server would take 15 for 2015.
-            (Value::Int(1..=99), Type::Int2) if Declared::of(column).name == "year" => None,
-            _ => return Ok(value),
-        };
-        admitted.ok_or_else(|| fit::unfit(&value, &column.ty))
+        storing::admit(value, column)
     }
 
     fn keeps(&self, column: &Column, value: Option<&Value<'_>>) -> bool {
-        let declared = Declared::of(column);
-        match (declared.name, value) {
-            (
-                "datetime" | "timestamp" | "time",
-                Some(Value::Timestamp(micros) | Value::Interval(micros)),
-            ) => micros % declared.tick() == 0,
-            ("datetime" | "timestamp" | "time", _) => {
-                declared.tick() == 1 && value.is_none() && declared.name != "time"
-            }
-            ("binary", Some(Value::Bytes(bytes))) => bytes.len() == declared.argument(0) as usize,
-            ("enum", Some(Value::Text(label))) => {
-                !label.contains([',', '\'', '\\'])
-                    && declared.arguments.contains(&quoted(label, '\''))
-            }
-            ("year", value) => value.is_some(),
-            ("binary" | "enum" | "set" | "json" | "inet4" | "inet6", _) => false,
-            _ => !declared.is_fixed_float(),
-        }
+        storing::keeps(column, value)
+    }
+
+    fn find(&self, term: &Term, placeholder: &str) -> String {
+        format!("{} = {}", term.bare(), unpadded(term, placeholder))
     }
 
     fn same(&self, term: &Term, placeholder: &str) -> Result<String> {
         Ok(match &term.ty {
             Type::Jsonb => format!("{} = CAST({placeholder} AS JSON)", term.sql),
             Type::Bytes => format!("CAST({} AS BINARY) = {placeholder}", term.sql),
-            ty if ty.is_text() || *ty == Type::Json => format!("{} = {placeholder}", bytes(term)),
+            ty if ty.is_text() || *ty == Type::Json => {
+                format!("{} = {}", bytes(term), unpadded(term, placeholder))
+            }
             _ => self.find(term, placeholder),
         })
     }

@@ -6,6 +6,8 @@ mod connection;
 mod dialect;
 mod errors;
 mod login;
+mod storing;
+mod terms;
 mod types;
 mod wire;
 

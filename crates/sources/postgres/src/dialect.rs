@@ -6,7 +6,7 @@ use vdb_model::query::{Comparison, Function, Lock, Operator};
 use vdb_model::write::MARKER_TABLE;
 use vdb_model::{Capabilities, Column, Result, Table, Type, Value};
 use vdb_source_sql::fit::{self, Fit};
-use vdb_source_sql::{Dialect, Digits, LikePart, Purpose, Term, quoted, sign};
+use vdb_source_sql::{Dialect, LikePart, Purpose, Term, quoted, sign};
 
 use crate::DEFAULT_SCHEMA;
 
@@ -150,19 +150,7 @@ impl Dialect for PgDialect {
             }
             _ => return Fit::At(value.clone()),
         };
-        match fit::number(
-            value,
-            Digits {
-                whole: 19,
-                scale: 0,
-            },
-        ) {
-            Fit::At(Value::Int(number)) => {
-                fit::within(&Value::Int(number), &number, &(-most - 1..=most))
-            }
-            Fit::At(huge) => fit::extreme(&huge),
-            other => other,
-        }
+        fit::integer(value, most)
     }
 
     fn key(&self, term: &Term, purpose: Purpose<'_>) -> Option<String> {
@@ -348,8 +336,7 @@ impl Dialect for PgDialect {
     }
 
     fn find(&self, term: &Term, placeholder: &str) -> String {
-        let column = term.stored.as_ref().map_or(&term.sql, |stored| &stored.sql);
-        format!("{column} = {placeholder}::{}", term.type_name())
+        format!("{} = {placeholder}::{}", term.bare(), term.type_name())
     }
 
     fn same(&self, term: &Term, placeholder: &str) -> Result<String> {

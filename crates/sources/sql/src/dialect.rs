@@ -115,10 +115,7 @@ pub trait Dialect: Send + Sync {
 
     /// The entry of a select list, in the form that the connection decodes. It takes opaque terms.
     fn output(&self, term: &Term) -> String {
-        term.stored
-            .as_ref()
-            .map_or(&term.sql, |stored| &stored.sql)
-            .clone()
+        term.bare().to_owned()
     }
 
     /// Appends a value that [`fit`](Self::fit) placed.
@@ -314,10 +311,7 @@ pub trait Dialect: Send + Sync {
 
     /// Finds a row by a key column, which may be opaque.
     fn find(&self, term: &Term, placeholder: &str) -> String {
-        format!(
-            "{} = {placeholder}",
-            term.stored.as_ref().map_or(&term.sql, |s| &s.sql)
-        )
+        format!("{} = {placeholder}", term.bare())
     }
 
     /// Whether a column, which may be opaque, reads as the parameter, which is not NULL.

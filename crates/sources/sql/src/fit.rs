@@ -78,7 +78,7 @@ impl Decimal {
     }
 }
 
-/// The side of all finite values on which NaN, an infinity or a far date lies.
+/// The side of all that a source holds on which NaN, an infinity or a far value lies.
 pub fn extreme(value: &Value<'_>) -> Fit<'static> {
     let low = match value {
         Value::Float(number) => *number < 0.0,
@@ -149,6 +149,27 @@ pub fn number(value: &Value<'_>, digits: Digits) -> Fit<'static> {
         return Fit::At(kept);
     }
     Fit::Beside(kept, number.side())
+}
+
+/// Places an exact number among the integers from `-most - 1` to `most`.
+pub fn integer(value: &Value<'_>, most: i64) -> Fit<'static> {
+    let fit = number(
+        value,
+        Digits {
+            whole: 19,
+            scale: 0,
+        },
+    );
+    match &fit {
+        Fit::At(Value::Int(near)) | Fit::Beside(Value::Int(near), _)
+            if (-most - 1..=most).contains(near) =>
+        {
+            fit
+        }
+        Fit::At(Value::Int(far)) | Fit::Beside(Value::Int(far), _) => Fit::Beyond(far.cmp(&0)),
+        Fit::At(far) | Fit::Beside(far, _) => extreme(far),
+        Fit::Beyond(_) => fit,
+    }
 }
 
 /// Reads an ISO date with an optional time, as microseconds. A zone offset is taken away.

@@ -25,6 +25,11 @@ pub struct Term {
     pub opaque: bool,
     /// Its value is right, but PostgreSQL would show another number of decimal places.
     pub rescaled: bool,
+    /// For a select list, a form with PostgreSQL's decimal places.
+    pub shown: Option<String>,
+    /// For a CASE that is rescaled only where it is the constant 0: the CASE with NULL for those
+    /// results, and with NULL for the others.
+    pub zeros_apart: Option<[String; 2]>,
 }
 
 /// A column as the source holds it. Only in this form can an index serve it.
@@ -58,6 +63,8 @@ impl Term {
             },
             opaque: false,
             rescaled: false,
+            shown: None,
+            zeros_apart: None,
         }
     }
 
@@ -104,6 +111,11 @@ impl Term {
             ty: ty.clone(),
             ..self.clone()
         })
+    }
+
+    /// The column as stored, or else the expression.
+    pub fn bare(&self) -> &str {
+        self.stored.as_ref().map_or(&self.sql, |stored| &stored.sql)
     }
 
     /// The stored column, if an index holds it.

@@ -159,6 +159,14 @@ impl Dialect for SqliteDialect {
 
     fn fit<'a>(&self, value: &Value<'a>, term: &Term) -> Fit<'a> {
         match value {
+            // SQLite puts a constant that a column equals in the column's place, where it must fit.
+            _ if term
+                .stored
+                .as_ref()
+                .is_some_and(|stored| stored.column.ty.is_integer()) =>
+            {
+                fit::integer(value, i64::MAX)
+            }
             _ if term.ty.is_exact_number() => place_number(value),
             Value::Float(number) if !number.is_nan() => Fit::At(value.clone()),
             _ => fit::standard(value, term),

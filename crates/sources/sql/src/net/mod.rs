@@ -64,8 +64,4 @@ impl Cancel {
     pub fn wait(&self) -> Result<()> {
         thread::receive(&self.0).map(drop)
     }
-
-    pub fn is_done(&self) -> bool {
-        self.0.try_recv() == Err(mpsc::TryRecvError::Disconnected)
-    }
 }

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use native_tls::{HandshakeError, TlsConnector, TlsStream};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use vdb_model::{Error, Result, SqlState, Traffic, interrupt};
+use vdb_model::interrupt::{self, Interrupt};
+use vdb_model::{Error, Result, SqlState, Traffic};
 
 use super::closed;
 
@@ -205,6 +206,23 @@ impl Socket {
             }
             Err(cause) => Err(self.fail(&cause)),
         }
+    }
+
+    /// Takes in all that has arrived, and so finds out whether the server has closed the connection.
+    pub fn notice_closing(&mut self) {
+        while self.receive().is_ok_and(|more| more) {}
+    }
+
+    /// Sends as much of the output as takes no waiting, and closes.
+    pub fn hang_up(&mut self) {
+        let _ = Interrupt::new(|| true).govern(|| self.flush());
+        self.close();
+    }
+
+    /// Sends any output, as a round trip.
+    pub fn send(&mut self) -> Result<()> {
+        self.traffic.round_trips += u64::from(!self.output.is_empty());
+        self.flush()
     }
 
     /// Sends the output. It reads meanwhile, since a server whose answers pile up stops reading.

@@ -149,7 +149,9 @@ impl<'a> Renderer<'a> {
 
     /// An entry of the select list.
     pub fn output(&mut self, expr: &Expr) -> Option<String> {
-        let term = self.term(expr).filter(|term| !term.rescaled)?;
+        let term = self
+            .term(expr)
+            .filter(|term| !term.rescaled || term.shown.is_some())?;
         Some(self.dialect.output(&term))
     }
 

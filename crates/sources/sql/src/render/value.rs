@@ -10,6 +10,12 @@ use crate::{Digits, Purpose, Term};
 /// Dialects repeat operands, so nesting could otherwise grow the text exponentially.
 const LONGEST_OPERAND: usize = 64 * 1024;
 
+/// Whether a result has the decimal places of the CASE or COALESCE that it is one of.
+fn shows_as(result: &Term, whole: &Term) -> bool {
+    let scale = |term: &Term| term.digits.map(|digits| digits.scale);
+    !result.rescaled && scale(result) == scale(whole)
+}
+
 impl Renderer<'_> {
     /// A term that can be compared and computed with.
     pub(super) fn operand(&mut self, expr: &Expr) -> Option<Term> {
@@ -69,7 +75,8 @@ impl Renderer<'_> {
                 args,
                 ty,
             } => {
-                let (mut term, values) = self.alternatives(args.iter(), ty)?;
+                let (mut term, results) = self.alternatives(args.iter(), ty)?;
+                let values: Vec<_> = results.into_iter().map(|result| result.sql).collect();
                 term.sql = format!("COALESCE({}, NULL)", values.join(", "));
                 Some(term)
             }
@@ -138,44 +145,73 @@ impl Renderer<'_> {
         Some(Term::new(sql, ty))
     }
 
-    /// The results of CASE or COALESCE, and a term without text that bounds them all.
+    /// A term without text that bounds the results of CASE or COALESCE, and those results.
     fn alternatives<'e>(
         &mut self,
         exprs: impl Iterator<Item = &'e Expr>,
         ty: &Type,
-    ) -> Option<(Term, Vec<String>)> {
-        let terms: Vec<_> = exprs
-            .map(|expr| self.operand(expr))
-            .collect::<Option<_>>()?;
-        let values = terms.iter().map(|term| self.dialect.alternative(term, ty));
-        let values = values.collect::<Option<_>>()?;
-        let terms: Vec<_> = terms
+    ) -> Option<(Term, Vec<Term>)> {
+        let result = |expr| {
+            let term = self.operand(expr)?;
+            Some(Term {
+                sql: self.dialect.alternative(&term, ty)?,
+                ..term
+            })
+        };
+        let results: Vec<_> = exprs.map(result).collect::<Option<_>>()?;
+        let values: Vec<_> = results
             .iter()
             .filter(|term| term.constant != Some(Value::Null))
             .collect();
-        let digits: Option<Vec<_>> = terms.iter().map(|term| term.digits).collect();
-        let lengths: Option<Vec<_>> = terms.iter().map(|term| term.length).collect();
-        let mut term = Term::derived(String::new(), ty, &terms);
-        term.nullable = true;
+        let digits: Option<Vec<_>> = values.iter().map(|term| term.digits).collect();
+        let lengths: Option<Vec<_>> = values.iter().map(|term| term.length).collect();
+        let mut term = Term::new(String::new(), ty);
         term.length = lengths.and_then(|lengths| lengths.into_iter().max());
         term.digits = digits.and_then(|digits| digits.into_iter().reduce(Digits::union));
-        let scale = |term: &Term| term.digits.map(|digits| digits.scale);
-        term.rescaled |=
-            !self.dialect.keeps_scale() && terms.iter().any(|each| scale(each) != scale(&term));
-        (!terms.is_empty() && self.dialect.holds(&term)).then_some((term, values))
+        term.rescaled =
+            !self.dialect.keeps_scale() && !values.iter().all(|value| shows_as(value, &term));
+        (!values.is_empty() && self.dialect.holds(&term)).then_some((term, results))
     }
 
     fn case(&mut self, branches: &[(Expr, Expr)], otherwise: &Expr, ty: &Type) -> Option<Term> {
         let results = branches.iter().map(|(_, then)| then).chain([otherwise]);
-        let (mut term, values) = self.alternatives(results, ty)?;
-        term.sql = "CASE".into();
-        for ((when, _), then) in branches.iter().zip(&values) {
-            term.sql += &format!(
-                " WHEN {} THEN {then}",
+        let (mut term, results) = self.alternatives(results, ty)?;
+        let test = |(when, _): &(Expr, Expr)| {
+            Some(format!(
+                "WHEN {} THEN",
                 self.all(std::slice::from_ref(when))?
-            );
+            ))
+        };
+        let tests: Vec<_> = branches
+            .iter()
+            .map(test)
+            .chain([Some("ELSE".into())])
+            .collect::<Option<_>>()?;
+        let spell = |kept: &dyn Fn(&Term) -> bool| {
+            let arm = |(test, result): (&String, &Term)| {
+                format!("{test} {}", if kept(result) { &result.sql } else { "NULL" })
+            };
+            format!(
+                "CASE {} END",
+                tests
+                    .iter()
+                    .zip(&results)
+                    .map(arm)
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            )
+        };
+        let is_zero = |result: &Term| {
+            result.integer() == Some(0) && result.digits.is_some_and(|digits| digits.scale == 0)
+        };
+        if term.rescaled
+            && results
+                .iter()
+                .all(|result| is_zero(result) || shows_as(result, &term))
+        {
+            term.zeros_apart = Some([spell(&|result| !is_zero(result)), spell(&is_zero)]);
         }
-        term.sql += &format!(" ELSE {} END", values.last()?);
+        term.sql = spell(&|_| true);
         Some(term)
     }
 

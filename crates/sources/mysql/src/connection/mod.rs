@@ -1,0 +1,334 @@
+//! A pipelined connection: commands are sent together, and their answers read in order.
+
+mod answers;
+mod statements;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use vdb_model::{
+    Batch, Branch, Catalog, ImportRequest, Isolation, Result, Sink, Table, Traffic, Type, Value,
+};
+use vdb_source_sql::catalog::Described;
+use vdb_source_sql::net::{Cancel, Endpoint, Statements, garbled};
+use vdb_source_sql::{Connection, Dialect, Effect, Health, Sql, Step, Want};
+
+use crate::dialect::MySqlDialect;
+use crate::errors::{BRANCH_ROLLED_BACK, UNKNOWN_XID};
+use crate::login::{Server, log_in};
+use crate::terms::LONGEST_SORT_KEY;
+use crate::wire::{COM_QUIT, Wire};
+
+/// What a command's answer means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Answer {
+    /// Its count is reported.
+    Counted,
+    /// The transaction cannot go on without it.
+    Step,
+    /// A step that ends a branch, and finds it done if the branch is gone.
+    Rollback,
+    /// It may fail.
+    Ignored,
+    Read,
+    Write,
+    Prepare,
+    /// A prepare that was given up, whose statement is closed when it comes.
+    Unwanted,
+}
+
+/// A connection to MySQL or MariaDB.
+pub struct MySqlConnection {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) server: Server,
+    wire: Wire,
+    dialect: Arc<MySqlDialect>,
+    statements: Statements<u32>,
+    queued: Vec<(String, Answer)>,
+    awaited: VecDeque<Answer>,
+    counts: Vec<u64>,
+    /// The open XA transaction.
+    branch: Option<Branch>,
+    in_transaction: bool,
+    /// Whether the start of the transaction has yet to be confirmed. A write sent behind a start
+    /// that fails would commit on its own.
+    starting: bool,
+    rolled_back: bool,
+    /// Kills a query whose answer is still to be discarded.
+    cancel: Option<Cancel>,
+    largest_request: usize,
+    timeout_rolls_back: bool,
+    snapshot_isolation: bool,
+}
+
+impl MySqlConnection {
+    pub fn open(endpoint: Endpoint) -> Result<Self> {
+        let (wire, server) = log_in(&endpoint)?;
+        let mut connection = Self {
+            dialect: Arc::new(MySqlDialect::new(
+                server,
+                endpoint.config.location.database(),
+            )),
+            endpoint,
+            server,
+            wire,
+            statements: Statements::default(),
+            queued: Vec::new(),
+            awaited: VecDeque::new(),
+            counts: Vec::new(),
+            branch: None,
+            in_transaction: false,
+            starting: false,
+            rolled_back: false,
+            cancel: None,
+            largest_request: usize::MAX,
+            timeout_rolls_back: false,
+            snapshot_isolation: false,
+        };
+        connection.set_up()?;
+        Ok(connection)
+    }
+
+    /// Fixes every setting on which the dialect relies.
+    fn set_up(&mut self) -> Result<()> {
+        let seconds = |limit: std::time::Duration| match limit.as_secs_f64().ceil() as u64 {
+            0 => 31_536_000,
+            seconds => seconds,
+        };
+        let (lock, idle) = (
+            seconds(self.endpoint.config.lock_timeout),
+            seconds(self.endpoint.idle_timeout),
+        );
+        let access = if self.endpoint.config.read_only {
+            ", READ ONLY"
+        } else {
+            ""
+        };
+        let own = if self.server.mariadb {
+            // The cache takes strings that the collation finds equal for the same.
+            // An EXISTS is sent where probing an index is cheap, not to be computed for all rows.
+            "SET optimizer_switch = 'subquery_cache=off,exists_to_in=off'"
+        } else {
+            // Beyond the first limit, a long list of keys would scan the table.
+            "SET range_optimizer_max_mem_size = 268435456 /*!80003 , information_schema_stats_expiry = 0 */"
+        };
+        let required = [
+            format!(
+                "SET NAMES utf8mb4, autocommit = 1, completion_type = 0, time_zone = '+00:00', sql_auto_is_null = 0, \
+                 sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', sql_safe_updates = 0, \
+                 sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_quote_show_create = 1, \
+                 max_sort_length = {LONGEST_SORT_KEY}, innodb_lock_wait_timeout = {lock}, lock_wait_timeout = {lock}, \
+                 wait_timeout = {idle}, net_write_timeout = {idle}"
+            ),
+            own.into(),
+            format!("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ{access}"),
+        ];
+        self.queued
+            .extend(required.map(|command| (command, Answer::Step)));
+        let optional = [
+            "SELECT @@max_allowed_packet, @@innodb_rollback_on_timeout",
+            "SET innodb_snapshot_isolation = ON",
+        ];
+        let mut answers = self.texts(optional.map(String::from))?;
+        self.snapshot_isolation = answers.pop().is_some_and(|answer| answer.is_ok());
+        if let Some([Some(packet), Some(rolls_back)]) =
+            answers.remove(0)?.first().map(Vec::as_slice)
+        {
+            self.largest_request = packet.parse().map_err(|_| garbled())?;
+            self.timeout_rolls_back = rolls_back == "1";
+        }
+        Ok(())
+    }
+
+    fn queue_step(&mut self, command: impl Into<String>) {
+        self.queued.push((command.into(), Answer::Step));
+    }
+
+    fn queue_xa(&mut self, verb: &str, ending: &str, answer: Answer) {
+        if let Some(Branch(name)) = &self.branch {
+            self.queued
+                .push((format!("XA {verb} '{name}'{ending}"), answer));
+        }
+    }
+
+    fn start_branch(&mut self, branch: &Branch) {
+        self.branch = Some(branch.clone());
+        self.queue_xa("START", "", Answer::Step);
+        self.starting = true;
+    }
+
+    /// Forgets the transaction, whose end has been queued.
+    fn leave_transaction(&mut self) {
+        (
+            self.branch,
+            self.in_transaction,
+            self.rolled_back,
+            self.starting,
+        ) = (None, false, false, false);
+    }
+}
+
+impl Connection for MySqlConnection {
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        self.dialect.clone()
+    }
+
+    fn reopen(&self) -> Result<Self> {
+        Self::open(self.endpoint.clone())
+    }
+
+    fn health(&mut self) -> Health {
+        if self.cancel.is_none() {
+            self.wire.socket.notice_closing();
+        }
+        match (self.wire.socket.is_closed(), self.rolled_back) {
+            (true, _) => Health::Closed,
+            (false, true) => Health::RolledBack,
+            (false, false) => Health::Sound,
+        }
+    }
+
+    fn traffic(&self) -> Traffic {
+        self.wire.socket.traffic
+    }
+
+    fn catalog(&mut self, request: &ImportRequest<'_>) -> Result<Catalog> {
+        crate::catalog::list(self, request)
+    }
+
+    fn describe(&mut self, wanted: &Table) -> Result<Described> {
+        crate::catalog::describe(self, wanted)
+    }
+
+    fn queue(&mut self, command: String) {
+        self.queued.push((command, Answer::Counted));
+    }
+
+    fn step(&mut self, step: Step<'_>) {
+        self.in_transaction |= matches!(step, Step::Read(..) | Step::Write(..));
+        match step {
+            Step::Read(Isolation::ReadCommitted, _) => {
+                self.queue_step("START TRANSACTION READ ONLY")
+            }
+            Step::Write(Isolation::ReadCommitted, branch) => {
+                self.queue_step("SET TRANSACTION ISOLATION LEVEL READ COMMITTED");
+                self.start_branch(branch);
+            }
+            // A plain transaction cannot become a branch later.
+            Step::Read(_, branch) | Step::Write(_, branch) => self.start_branch(branch),
+            Step::Upgrade => {}
+            Step::EndRead => {
+                if self.cancel.take().is_some() {
+                    self.wire.socket.close();
+                } else if self.branch.is_none() {
+                    self.queued.push(("COMMIT".into(), Answer::Ignored));
+                }
+                self.queue_xa("END", "", Answer::Ignored);
+                self.queue_xa("ROLLBACK", "", Answer::Ignored);
+                self.leave_transaction();
+            }
+            Step::Savepoint(id) => self.queue_step(format!("SAVEPOINT s{id}")),
+            Step::Release(id) => self.queue_step(format!("RELEASE SAVEPOINT s{id}")),
+            Step::RollbackTo(id) => {
+                self.queue_step(format!("ROLLBACK TO SAVEPOINT s{id}"));
+                self.step(Step::Release(id));
+            }
+            Step::Prepare => {
+                self.queue_xa("END", "", Answer::Step);
+                self.queue_xa("PREPARE", "", Answer::Step);
+            }
+            Step::Commit { prepared: true } => {
+                self.queue_xa("COMMIT", "", Answer::Step);
+                self.leave_transaction();
+            }
+            Step::Commit { prepared: false } => {
+                self.queue_xa("END", "", Answer::Step);
+                self.queue_xa("COMMIT", " ONE PHASE", Answer::Step);
+                self.leave_transaction();
+            }
+            Step::Rollback { .. } => {
+                self.queued.clear();
+                self.queue_xa("END", "", Answer::Ignored);
+                self.queue_xa("ROLLBACK", "", Answer::Rollback);
+                self.leave_transaction();
+            }
+        }
+    }
+
+    fn send(&mut self) -> Result<()> {
+        self.exchange(|connection| {
+            connection.release_queued()?;
+            connection.wire.socket.send()
+        })
+    }
+
+    fn settle(&mut self) -> Result<Vec<u64>> {
+        self.exchange(|connection| {
+            connection.release_queued()?;
+            connection.await_all()?;
+            Ok(std::mem::take(&mut connection.counts))
+        })
+    }
+
+    fn settle_writes(&mut self) -> Result<()> {
+        self.exchange(|connection| {
+            connection.finish_cancel()?;
+            connection.await_until(0)
+        })
+    }
+
+    fn query(&mut self, sql: &Sql, types: &[Type], sink: &mut Sink<'_>) -> Result<()> {
+        self.exchange(|connection| connection.run_query(sql, types, sink))
+    }
+
+    fn execute(
+        &mut self,
+        sql: &str,
+        params: &Batch,
+        types: &[Type],
+        want: Want<'_>,
+    ) -> Result<Effect> {
+        self.exchange(|connection| connection.run_each(sql, params, types, want))
+    }
+
+    fn two_phase(&self) -> bool {
+        // Before 10.5, MariaDB rolled a prepared branch back when its connection closed.
+        !self.server.mariadb || self.server.version >= (10, 5, 2)
+    }
+
+    fn detects_lost_updates(&self) -> bool {
+        self.snapshot_isolation
+    }
+
+    fn reports_generated_keys(&self) -> bool {
+        true
+    }
+
+    fn prepared(&mut self) -> Result<Vec<String>> {
+        let rows = self.texts(["XA RECOVER".into()])?.remove(0)?;
+        Ok(rows.into_iter().filter_map(|mut row| row.pop()?).collect())
+    }
+
+    fn finish(&mut self, branch: &Branch, commit: bool) -> Result<bool> {
+        let name = self.dialect.literal(&Value::text(&branch.0), &Type::Text);
+        match self
+            .texts([format!(
+                "XA {} {name}",
+                if commit { "COMMIT" } else { "ROLLBACK" }
+            )])?
+            .remove(0)
+        {
+            Err(error) if error.code == UNKNOWN_XID => Ok(false),
+            Err(error) if !BRANCH_ROLLED_BACK.contains(&error.code) => Err(error.into()),
+            _ => Ok(true),
+        }
+    }
+}
+
+impl Drop for MySqlConnection {
+    /// Says goodbye if that takes no waiting, so that the server logs no aborted connection.
+    fn drop(&mut self) {
+        self.wire.command(COM_QUIT, &[]);
+        self.wire.socket.hang_up();
+    }
+}

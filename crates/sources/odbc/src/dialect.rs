@@ -1,0 +1,357 @@
+//! The SQL that is sent through a driver. It is cautious: only numbers, and on SQL Server and Oracle
+//! dates, are compared exactly. Text is narrowed at the source and compared again by PostgreSQL.
+
+use std::sync::Arc;
+
+use vdb_model::query::{Comparison, Lock, SortKey};
+use vdb_model::write::MARKER_TABLE;
+use vdb_model::{Capabilities, Column, Error, Result, SqlState, Table, Type, Value};
+use vdb_source_sql::fit;
+use vdb_source_sql::{Dialect, Digits, Purpose, Term, quoted};
+
+use crate::product::Product;
+
+/// The precision of SQL Server's decimals and Oracle's numbers.
+const MOST_DIGITS: usize = 38;
+/// What a sum adds to its terms' digits, for a million million rows.
+const SUM_DIGITS: usize = 12;
+
+/// The dialect of one data source.
+pub struct OdbcDialect {
+    pub product: Product,
+    pub quote: char,
+}
+
+impl OdbcDialect {
+    /// MySQL does not store the blanks that pad a `char(n)` value.
+    fn unpadded(&self, term: &Term, placeholder: &str) -> String {
+        let trimmed = self.product == Product::MySql && matches!(term.ty, Type::Char(_));
+        if trimmed {
+            format!("RTRIM({placeholder})")
+        } else {
+            placeholder.into()
+        }
+    }
+
+    /// Whether `=` on the column finds at least the rows that hold a string.
+    fn seeks_text(&self, term: &Term) -> bool {
+        let name = term.type_name();
+        let unbounded = name == "text" && self.product != Product::SqlServer;
+        term.ty.is_text()
+            && ((name.contains("char") && !name.contains("long") && !name.contains(['_', '[']))
+                || unbounded)
+    }
+}
+
+impl Dialect for OdbcDialect {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            joins: true,
+            aggregates: true,
+            order: true,
+            limit: self.product != Product::Other,
+            hash_joins: matches!(
+                self.product,
+                Product::SqlServer | Product::Oracle | Product::Db2 | Product::Postgres
+            ),
+        }
+    }
+
+    fn quote(&self, name: &str) -> String {
+        quoted(name, self.quote)
+    }
+
+    fn table(&self, table: &Table) -> String {
+        let schema = table
+            .schema
+            .as_deref()
+            .or(self.product.default_schema())
+            .filter(|_| self.product != Product::Sqlite);
+        schema.map_or(String::new(), |schema| self.quote(schema) + ".") + &self.quote(&table.name)
+    }
+
+    fn column(&self, sql: String, column: &Arc<Column>) -> Term {
+        let mut term = Term::column(sql, column);
+        term.opaque = match (&column.ty, self.product) {
+            (ty, _) if ty.is_integer() => matches!(term.type_name(), "year" | "oid" | "xid"),
+            (Type::Numeric(Some(_)), _) | (Type::Date, Product::SqlServer) => false,
+            (Type::Timestamp, Product::Oracle) => term.type_name() != "date",
+            (Type::Date | Type::Timestamp, Product::MySql) => {
+                // A zero date reads as NULL.
+                term.sql = format!("({} + INTERVAL 0 DAY)", term.sql);
+                true
+            }
+            _ => true,
+        };
+        term
+    }
+
+    fn output(&self, term: &Term) -> String {
+        match (&term.stored, self.product) {
+            // The server would print only six digits.
+            (Some(stored), Product::MySql) if term.ty == Type::Float4 => {
+                format!("{} + 0e0", stored.sql)
+            }
+            _ => term.bare().to_owned(),
+        }
+    }
+
+    fn write_literal(&self, value: &Value<'_>, ty: &Type, out: &mut String) {
+        let text = value.to_text(&Type::Text).unwrap_or("NULL".into());
+        out.push_str(&match (value, self.product) {
+            (Value::Date(_), Product::SqlServer) => format!("CAST('{text}' AS date)"),
+            (Value::Date(_), _) => format!("{{d '{text}'}}"),
+            (Value::Timestamp(_), Product::Oracle) => format!("TIMESTAMP '{text}'"),
+            (Value::Timestamp(_), _) => format!("{{ts '{text}'}}"),
+            _ if value.is_null() || ty.is_exact_number() => text.into_owned(),
+            _ => quoted(&text, '\''),
+        });
+    }
+
+    fn key(&self, term: &Term, _purpose: Purpose<'_>) -> Option<String> {
+        Some(term.sql.clone())
+    }
+
+    fn longest_list(&self) -> usize {
+        1000
+    }
+
+    fn narrow(
+        &self,
+        term: &Term,
+        op: Comparison,
+        values: &[Value<'_>],
+        test: &str,
+    ) -> Option<String> {
+        // These characters mean the same in every encoding, to every driver and database.
+        let plain = |text: &str| {
+            !text.is_empty()
+                && text
+                    .bytes()
+                    .all(|byte| (b' '..=b'z').contains(&byte) && !b"\\?".contains(&byte))
+        };
+        let sound = match term.ty {
+            Type::Date => term.opaque && !matches!(self.product, Product::Sqlite | Product::Other),
+            _ => {
+                op == Comparison::Eq
+                    && self.seeks_text(term)
+                    && values.iter().all(|value| value.as_str().is_some_and(plain))
+            }
+        };
+        term.stored
+            .as_ref()
+            .filter(|_| sound)
+            .map(|stored| format!("{} {test}", stored.sql))
+    }
+
+    fn count(&self, argument: &str) -> String {
+        let name = if matches!(self.product, Product::SqlServer | Product::Db2) {
+            "COUNT_BIG"
+        } else {
+            "COUNT"
+        };
+        format!("{name}({argument})")
+    }
+
+    fn sum(&self, argument: &str, term: &Term, ty: &Type) -> Option<Term> {
+        let digits = term
+            .digits
+            .filter(|digits| digits.total() + SUM_DIGITS <= MOST_DIGITS)?;
+        let sql = match self.product {
+            // It would sum integers in their own type.
+            Product::SqlServer if argument == term.sql => format!(
+                "SUM(CAST({argument} AS decimal({MOST_DIGITS}, {})))",
+                digits.scale
+            ),
+            Product::Oracle | Product::MySql | Product::Postgres => format!("SUM({argument})"),
+            _ => return None,
+        };
+        Some(Term::new(sql, ty).with_digits(Some(Digits {
+            whole: digits.whole + SUM_DIGITS,
+            ..digits
+        })))
+    }
+
+    fn sort(&self, key: &str, term: &Term, order: &SortKey) -> String {
+        let direction = if order.descending { " DESC" } else { "" };
+        let nulls = format!(
+            "CASE WHEN {key} IS NULL THEN {} ELSE 1 END, ",
+            if order.nulls_first { 0 } else { 2 }
+        );
+        format!(
+            "{}{key}{direction}",
+            if term.nullable { &nulls } else { "" }
+        )
+    }
+
+    fn lock_hint(&self, _lock: Lock) -> &'static str {
+        if self.product == Product::SqlServer {
+            " WITH (UPDLOCK, ROWLOCK)"
+        } else {
+            ""
+        }
+    }
+
+    fn select(&self, body: &str, limit: Option<u64>, lock: Option<Lock>) -> String {
+        let limit = limit.map(|rows| rows.min(i64::MAX as u64));
+        let lock = match self.product {
+            Product::SqlServer | Product::Sqlite => "",
+            _ if lock.is_none() => "",
+            Product::Db2 => " WITH RS USE AND KEEP UPDATE LOCKS",
+            _ => " FOR UPDATE",
+        };
+        match (limit, self.product) {
+            (None, _) => format!("SELECT {body}{lock}"),
+            (Some(rows), Product::SqlServer) => format!("SELECT TOP ({rows}) {body}"),
+            (Some(rows), Product::Oracle | Product::Db2) => {
+                format!("SELECT {body} FETCH FIRST {rows} ROWS ONLY{lock}")
+            }
+            (Some(rows), _) => format!("SELECT {body} LIMIT {rows}{lock}"),
+        }
+    }
+
+    fn admit<'a>(&self, value: Value<'a>, column: &Column) -> Result<Value<'a>> {
+        if self.product == Product::Oracle && value.as_str() == Some("") {
+            return Err(Error::new(
+                SqlState::DATA_EXCEPTION,
+                "Oracle would store an empty string as NULL",
+            )
+            .with_hint("Write NULL, with nullif(value, '')."));
+        }
+        fit::finite(value, &column.ty)
+    }
+
+    fn keeps(&self, column: &Column, value: Option<&Value<'_>>) -> bool {
+        let name = column
+            .native
+            .as_ref()
+            .map_or("", |native| &native.type_name);
+        match (&column.ty, value) {
+            (Type::Timestamp | Type::TimestampTz, Some(Value::Timestamp(micros))) => {
+                micros % 1_000_000 == 0 && name != "smalldatetime"
+            }
+            (Type::Bytes, _) => name != "binary",
+            (Type::Text, _) => ["char", "text", "clob"]
+                .iter()
+                .any(|word| name.contains(word)),
+            (ty, _) => {
+                ty.is_integer()
+                    || matches!(
+                        ty,
+                        Type::Numeric(Some(_))
+                            | Type::Varchar(_)
+                            | Type::Char(_)
+                            | Type::Date
+                            | Type::Bool
+                    )
+            }
+        }
+    }
+
+    fn find(&self, term: &Term, placeholder: &str) -> String {
+        format!("{} = {}", term.bare(), self.unpadded(term, placeholder))
+    }
+
+    fn same(&self, term: &Term, placeholder: &str) -> Result<String> {
+        let sql = &term.sql;
+        let placeholder = &self.unpadded(term, placeholder);
+        match self.product {
+            Product::MySql if term.ty.is_text() => Ok(format!(
+                "CAST(CONVERT({sql} USING utf8mb4) AS BINARY) = CAST({placeholder} AS BINARY)"
+            )),
+            Product::SqlServer if matches!(term.ty, Type::Text | Type::Varchar(_)) => {
+                let bytes =
+                    |sql: &str| format!("CAST(CAST({sql} AS nvarchar(max)) AS varbinary(max))");
+                Ok(format!("{} = {}", bytes(sql), bytes(placeholder)))
+            }
+            Product::Sqlite => Ok(format!("{sql} = {placeholder} COLLATE BINARY")),
+            _ => Ok(format!("{sql} = {placeholder}")),
+        }
+    }
+
+    fn only_one(&self, statement: &str, table: &str, filter: &str) -> Result<String> {
+        let by = |id: &str| {
+            format!("{statement} WHERE ({id}) = (SELECT {id} FROM {table} WHERE {filter} LIMIT 1)")
+        };
+        Ok(match self.product {
+            Product::SqlServer => {
+                format!("{} WHERE {filter}", statement.replacen(' ', " TOP (1) ", 1))
+            }
+            Product::Oracle => format!("{statement} WHERE {filter} AND ROWNUM = 1"),
+            Product::MySql => format!("{statement} WHERE {filter} LIMIT 1"),
+            Product::Postgres => by("tableoid, ctid"),
+            Product::Sqlite => by("_rowid_"),
+            Product::Db2 | Product::Other => {
+                return Err(Error::unsupported("cannot change rows of a table without a primary key at this source")
+                    .with_hint("Give the table one, or mark the columns that identify a row with the column option key 'true'."));
+            }
+        })
+    }
+
+    fn default_row(&self) -> &'static str {
+        if self.product == Product::MySql {
+            "() VALUES ()"
+        } else {
+            "DEFAULT VALUES"
+        }
+    }
+
+    fn rows_per_insert(&self, _returning: bool) -> usize {
+        if matches!(self.product, Product::Oracle | Product::Other) {
+            1
+        } else {
+            100
+        }
+    }
+
+    fn assigns_in_turn(&self) -> bool {
+        self.product == Product::MySql
+    }
+
+    fn marker_table(&self) -> String {
+        self.product
+            .default_schema()
+            .map_or(MARKER_TABLE.into(), |schema| {
+                format!("{schema}.{MARKER_TABLE}")
+            })
+    }
+
+    fn bigint(&self) -> &'static str {
+        if self.product == Product::Oracle {
+            "number(19)"
+        } else {
+            "bigint"
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_product_limits_and_locks_in_its_own_words() {
+        let dialect = |product| OdbcDialect {
+            product,
+            quote: '"',
+        };
+        assert_eq!(
+            dialect(Product::SqlServer).select("a FROM t", Some(3), None),
+            "SELECT TOP (3) a FROM t"
+        );
+        assert_eq!(
+            dialect(Product::Oracle).select("a FROM t", Some(3), None),
+            "SELECT a FROM t FETCH FIRST 3 ROWS ONLY"
+        );
+        assert_eq!(
+            dialect(Product::Oracle).select("a FROM t", None, Some(Lock::Share)),
+            "SELECT a FROM t FOR UPDATE"
+        );
+        assert_eq!(
+            dialect(Product::SqlServer)
+                .only_one("DELETE FROM t", "t", "a = ?")
+                .unwrap(),
+            "DELETE TOP (1) FROM t WHERE a = ?"
+        );
+    }
+}

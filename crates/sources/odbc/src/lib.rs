@@ -1,0 +1,37 @@
+//! Any database with an ODBC driver. The driver manager is linked in, so that the extension loads
+//! where unixODBC is not installed.
+
+mod catalog;
+mod connection;
+mod dialect;
+mod product;
+mod values;
+mod worker;
+
+use vdb_model::{Access, Config, Driver, OptionSpec, Result, Session};
+use vdb_source_sql::{QUERY_OPTION, SqlSession};
+
+/// The driver for `odbc://`.
+pub struct Odbc;
+
+impl Driver for Odbc {
+    fn schemes(&self) -> &'static [&'static str] {
+        &["odbc"]
+    }
+
+    fn access(&self) -> Access {
+        Access::Superuser
+    }
+
+    fn options(&self) -> &'static [OptionSpec] {
+        &[QUERY_OPTION]
+    }
+
+    fn writable(&self) -> bool {
+        true
+    }
+
+    fn connect(&self, config: &Config) -> Result<Box<dyn Session>> {
+        Ok(SqlSession::boxed(connection::OdbcConnection::open(config)?))
+    }
+}
