@@ -114,8 +114,13 @@ def test_rows_that_fail_a_condition_are_never_read(db, folder):
         f"let $n := count(common-schema()/RDB/public/t/row[id < 8]) return {rows}[id = $n]",
         f"for $r in {rows}, $k in {keys} where $r/id = $k return $r",
         f"for $k in {keys} return {rows}[id = $k]",
+        f"for $i in (7, 200) return {rows}[id eq $i]",
+        "local:row(7), local:row(200)",
+        "for $t in common-schema()/RDB/public/v, $r in $t/row where $r/id/text() = 7 return $r",
     ]:
-        assert xquery(db, f"data(({query})/only_for_7)") == ["14"], query
+        assert xquery(db, f"declare function local:row($id) {{ {rows}[id = $id] }}; data(({query})/only_for_7)") == [
+            "14"
+        ], query
 
 
 def test_rows_that_are_used_once_are_not_kept(db):
@@ -215,7 +220,9 @@ def random_condition(rng, table, row, depth=2):
     if values is STRINGS:
         choices += [f"{rng.choice(['contains', 'starts-with', 'ends-with'])}({row}/{column}, {value})"]
         choices += [f"{row}/{column}/text() {operator} {value}", f"{row}/{column} le {value}"]
+        choices += [f"string({row}/{column}) {operator} {value}", f"xs:string({row}/{column}) {operator} {value}"]
     if values is NUMBERS:
+        choices += [f"{row}/{column}/text() {operator} {value}"]
         choices += [f"{row}/{column} * {rng.choice(values)} - 1 {operator} {value}", f"{row}/{column} mod 2 = 0"]
     if depth:
         left, right = (random_condition(rng, table, row, depth - 1) for _ in range(2))
@@ -265,15 +272,25 @@ def test_sources_that_cannot_match_are_not_contacted(company, folder):
     assert "org/org.xml" in company.error("SELECT vdb_xquery('common-schema()//director')")
 
 
-def test_an_unknown_name_draws_a_warning(company):
-    assert xquery(company, "common-schema()/RDB/hr/employe/row") == []
-    assert xquery(company, f"for $e in {EMPLOYEE}\nreturn $e/Name") == []
-    assert xquery(company, f"{EMPLOYEE}[@id = 1]") == []
-    assert len(xquery(company, "common-schema()//row[name = 'Ann']")) == 1
-    first, second, third = company.notices[-3:]
-    assert 'no element "employe" there; did you mean "employee"' in first
-    assert "line 2, column 11" in second and 'did you mean "name"' in second
-    assert "a column is a child element" in third
+def test_an_unknown_name_draws_a_warning(company, folder):
+    (folder / "old.xml").write_text("<org><added/></org>")
+    warnings = {
+        "common-schema()/RDB/hr/employe/row": 'no element "employe" there; did you mean "employee"',
+        "common-schema()//salry/row": 'no element "salry" there; did you mean "salary"',
+        f"{ORG}//departmnt": 'no element "departmnt" there; did you mean "department"',
+        f"for $e in {EMPLOYEE}\nreturn $e/Name": 'line 2, column 11: the common schema has no element "Name" there; did you mean "name"',
+        "common-schema()/RDB/hr/employee/name": "did you mean row/name?",
+        "common-schema()/hr": "did you mean RDB/hr?",
+        f"{EMPLOYEE}[@id = 1]": "a column is a child element",
+        "declare default element namespace 'urn:x'; common-schema()/RDB": "write Q{}RDB",
+    }
+    for query, warning in warnings.items():
+        company.notices.clear()
+        assert xquery(company, query) == []
+        assert len(company.notices) == 1 and warning in company.notices[0], company.notices
+    company.notices.clear()
+    assert len(xquery(company, "common-schema()//row[name = 'Ann'], common-schema()//added")) == 2
+    assert company.notices == []
 
 
 def test_documents_by_uri_and_after_an_outside_edit(company, folder):

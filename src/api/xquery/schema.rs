@@ -1,6 +1,6 @@
 //! The common schema in the engine's terms, kept until the catalog or the user changes.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use vdb_model::{Result, Value};
@@ -16,6 +16,7 @@ use crate::pg::{Oid, backend, reuse, spi, text};
 pub struct Schema {
     pub tree: Tree,
     pub catalog: Rc<Catalog>,
+    element_names: Vec<OnceCell<Option<Vec<String>>>>,
     /// The generation of the catalog, and the user, that it was read for.
     key: (u64, Oid),
 }
@@ -46,7 +47,12 @@ impl Schema {
             tables: tree.tables.iter().map(table).collect(),
             collections,
         });
-        let schema = Rc::new(Self { tree, catalog, key });
+        let schema = Rc::new(Self {
+            element_names: vec![OnceCell::new(); tree.collections.len()],
+            tree,
+            catalog,
+            key,
+        });
         LAST.set(Some(schema.clone()));
         Ok(schema)
     }
@@ -54,13 +60,21 @@ impl Schema {
     /// The names in the paths of a collection's tables and columns, which the import found in its
     /// documents. None if it has no tables, or if the import was told which to make.
     pub fn element_names(&self, collection: usize) -> Option<Vec<String>> {
+        self.element_names[collection]
+            .get_or_init(|| self.read_element_names(collection))
+            .clone()
+    }
+
+    fn read_element_names(&self, collection: usize) -> Option<Vec<String>> {
         let server = Value::Int(self.tree.collections[collection].server.into());
-        let rows = spi::query(include_str!("paths.sql"), &[server]);
+        let rows = reuse::with_latest_snapshot(|| spi::query(include_str!("paths.sql"), &[server]));
         let paths = rows.iter().filter_map(|row| row[0].as_str());
-        let names: Vec<String> = paths
+        let mut names: Vec<String> = paths
             .flat_map(|path| path.split(|c| !vdb_xdm::names::is_name_char(c)))
             .map(Into::into)
             .collect();
+        names.sort_unstable();
+        names.dedup();
         (!names.is_empty()).then_some(names)
     }
 }

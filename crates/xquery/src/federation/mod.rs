@@ -11,6 +11,7 @@
 //!
 //! `flow` finds out which nodes reach which expression, and so which way is open.
 
+mod advice;
 mod aggregate;
 mod excerpt;
 mod flow;
@@ -91,8 +92,8 @@ pub fn plan<'a>(
 ) -> Result<(Program, View<'a>)> {
     let schema = Schema::new(host.database().ok_or_else(no_database)?)?;
     let mut spelled_out = generic.clone();
-    resolve::inline_paths(&mut spelled_out);
-    for (message, at) in flow::analyse(&spelled_out, &schema, &[])?.unknown_names {
+    resolve::inline_paths(&mut spelled_out, &schema);
+    for (at, message) in flow::unknown_names(&spelled_out, &schema)? {
         let place = sources.locate(err!(XPST0005, "{message}"), at).location;
         host.warn(&place.map_or_else(
             || message.clone(),
@@ -130,19 +131,16 @@ pub fn plan<'a>(
         slots: 0,
         failure: None,
     };
-    for index in 0..program.bodies.len() {
-        let (repeats, body) = (program.is_function(index), &mut program.bodies[index]);
+    for body in &mut program.bodies {
         pusher.slots = body.slots;
         body.expr.rewrite(&mut |expr| {
             optimise::simplify(expr);
             pusher.push(expr);
             optimise::simplify(expr);
         });
-        if !repeats {
-            pusher.restrict(&mut body.expr);
-        }
         body.slots = pusher.slots;
     }
+    pusher.restrict(&mut program);
     if let Some(error) = pusher.failure {
         return Err(error);
     }

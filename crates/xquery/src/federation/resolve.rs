@@ -39,7 +39,7 @@ fn is_copyable(expr: &Expr) -> bool {
 }
 
 /// Spells out the variables that only abbreviate a path, and drops what the query never reaches.
-pub fn inline_paths(program: &mut Program) {
+pub fn inline_paths(program: &mut Program, schema: &Schema<'_>) {
     for _ in 0..MAX_COPIED_STEPS {
         let value = |global: &crate::plan::Global| {
             let value = &program.bodies[global
@@ -68,13 +68,40 @@ pub fn inline_paths(program: &mut Program) {
     program
         .bodies
         .iter_mut()
-        .for_each(|body| inline_lets(&mut body.expr));
+        .for_each(|body| inline_lets(&mut body.expr, schema));
     optimise::normalise(program);
 }
 
-fn inline_lets(expr: &mut Expr) {
+/// Whether it is a path to just one element above the rows and the files.
+fn is_one_container(expr: &Expr, schema: &Schema<'_>) -> bool {
+    let Op::Path(path) = &expr.op else {
+        return matches!(expr.op, Op::Database);
+    };
+    let is_downward = path.steps.iter().all(|step| step.axis == Axis::Child);
+    // A source that cannot list its files fails the query later, if the path is ever followed.
+    let places = (matches!(path.start.op, Op::Database) && is_downward && is_copyable(expr))
+        .then(|| schema.follow(Place::Root, &path.steps).ok());
+    let places = Vec::from_iter(places.flatten().unwrap_or_default());
+    matches!(
+        places[..],
+        [Place::Rdb
+            | Place::Schema(_)
+            | Place::Table(_)
+            | Place::Xmldb
+            | Place::Collection(_)
+            | Place::File(..)]
+    )
+}
+
+fn inline_lets(expr: &mut Expr, schema: &Schema<'_>) {
     if let Op::Flwor(clauses, result) = &mut expr.op {
         for index in 0..clauses.len() {
+            if let Clause::For(each) = &mut clauses[index] {
+                each.input.rewrite(&mut optimise::simplify);
+                if each.is_plain() && is_one_container(&each.input, schema) {
+                    clauses[index] = Clause::Let(each.slot, each.input.take());
+                }
+            }
             let (Clause::Let(slot, value), later) = clauses[index..]
                 .split_first_mut()
                 .expect("the index is in range")
@@ -94,7 +121,7 @@ fn inline_lets(expr: &mut Expr) {
             }
         }
     }
-    expr.children_mut(inline_lets);
+    expr.children_mut(|child| inline_lets(child, schema));
 }
 
 fn drop_unreachable(program: &mut Program) {
@@ -268,7 +295,7 @@ impl Resolver<'_> {
             return Ok(false);
         };
         if matches!(place, Place::File(..) | Place::Row(_)) {
-            if self.may_reach_something(place, steps)? {
+            if !self.schema.follow(place, steps)?.is_empty() {
                 entries.push(Entry {
                     place,
                     predicates: &[],
@@ -281,7 +308,8 @@ impl Resolver<'_> {
             return Ok(false);
         }
         for child in self.schema.children(place)? {
-            if self.schema.admits(child, &step.test) && self.may_reach_something(child, rest)? {
+            if self.schema.admits(child, &step.test) && !self.schema.follow(child, rest)?.is_empty()
+            {
                 if matches!(child, Place::Row(_)) {
                     entries.push(Entry {
                         place: child,
@@ -301,12 +329,15 @@ impl Resolver<'_> {
         }
         Ok(true)
     }
+}
 
-    fn may_reach_something(&self, place: Place, mut steps: &[Step]) -> Result<bool> {
+impl Schema<'_> {
+    /// Where steps may lead from a place, whatever their predicates say.
+    fn follow(&self, place: Place, mut steps: &[Step]) -> Result<BTreeSet<Place>> {
         let mut places = BTreeSet::from([place]);
         while let Some((step, axis, rest)) = next_step(steps) {
-            (places, steps) = (self.schema.step(&places, axis, &step.test)?, rest);
+            (places, steps) = (self.step(&places, axis, &step.test)?, rest);
         }
-        Ok(!places.is_empty())
+        Ok(places)
     }
 }

@@ -5,10 +5,10 @@ use vdb_xdm::{Atomic, AtomicType, Axis, Comparison, Item, NameTest, NodeTest, Se
 
 use super::push::Pusher;
 use super::relational::{Alias, Catalog, Condition, Field, Scalar};
-use crate::plan::{Compare, Expr, Op, Slot, Step};
+use crate::plan::{CastTarget, Compare, Expr, Op, Slot, Step};
 
 /// A longer list of values is not sent to the database.
-const MAX_LIST: usize = 10_000;
+pub const MAX_LIST: usize = 10_000;
 /// Below this magnitude, every integer is a double.
 const EXACT_DOUBLES: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
@@ -20,7 +20,7 @@ pub enum Operand {
     Column(Field),
     /// An atomic value, or none.
     Value(Scalar, AtomicType),
-    /// The text node of a string column, which an empty string does not have.
+    /// The text node of a column of strings or small integers. An empty string has none.
     Text(Field),
     /// A column that the table lacks.
     Absent,
@@ -70,9 +70,11 @@ impl Catalog {
                     })
                 }))
             }
-            (Operand::Column(field), Axis::Child, NodeTest::Text) => {
-                (self.comparable(*field)?.1 == AtomicType::String).then_some(Operand::Text(*field))
-            }
+            (Operand::Column(field), Axis::Child, NodeTest::Text) => matches!(
+                self.comparable(*field)?.1,
+                AtomicType::String | AtomicType::Int | AtomicType::Short
+            )
+            .then_some(Operand::Text(*field)),
             _ => None,
         }
     }
@@ -176,17 +178,9 @@ pub fn compare_with(
     })
 }
 
-fn not_blank(field: Field) -> Condition {
-    Condition::Compare(
-        Comparison::Ne,
-        Scalar::Field(field),
-        Scalar::Constant("".into()),
-    )
-}
-
 impl Pusher<'_, '_> {
     /// The atomized value of an expression that is the same throughout the run and reads no table.
-    fn constant(&mut self, expr: &Expr) -> Option<Sequence> {
+    pub(super) fn constant(&mut self, expr: &Expr) -> Option<Sequence> {
         let reads_database =
             |part: &Expr| matches!(part.op, Op::Database | Op::Rows(_) | Op::Documents { .. });
         if !expr.free_slots().is_empty() || !self.stability.holds(expr) || expr.any(&reads_database)
@@ -220,6 +214,20 @@ impl Pusher<'_, '_> {
                 path.steps
                     .iter()
                     .try_fold(start, |from, step| self.catalog.step(&from, step))
+            }
+            Op::Cast {
+                operand,
+                cast,
+                test_only: false,
+            } if cast.optional => {
+                let (value, kind) = self.value(operand, bindings)?;
+                let CastTarget::Atomic(target) = cast.target else {
+                    return None;
+                };
+                (kind.is_subtype_of(target)
+                    && kind != AtomicType::DateTimeStamp
+                    && target != AtomicType::Numeric)
+                    .then_some(Operand::Value(value, target))
             }
             Op::Data(inner) => {
                 let (value, kind) = self.value(inner, bindings)?;
@@ -274,7 +282,12 @@ impl Pusher<'_, '_> {
             Operand::Row(_) => Condition::All(Vec::new()),
             Operand::Column(field) => Condition::Present(Scalar::Field(field)),
             Operand::Value(value, _) => Condition::Present(value),
-            Operand::Text(field) => not_blank(field),
+            Operand::Text(field) => match self.catalog.comparable(field) {
+                Some((value, AtomicType::String)) => {
+                    Condition::Compare(Comparison::Ne, value, Scalar::Constant("".into()))
+                }
+                _ => Condition::Present(Scalar::Field(field)),
+            },
             Operand::Absent => never(),
         }
     }
@@ -318,6 +331,26 @@ impl Pusher<'_, '_> {
     }
 
     fn comparison(&mut self, compare: &Compare, bindings: &Bindings) -> Option<Condition> {
+        // `string(name) = "x"` is `name = "x"`, but for the empty string.
+        if let (Some(("string", [column])), Comparison::Eq) =
+            (compare.left.as_builtin(), compare.operator)
+            && self
+                .value(column, bindings)
+                .is_some_and(|(_, kind)| kind == AtomicType::String)
+            && compare
+                .right
+                .atomic_constant()
+                .and_then(Atomic::as_text)
+                .is_some_and(|text| !text.is_empty())
+        {
+            return self.comparison(
+                &Compare {
+                    left: column.clone(),
+                    ..compare.clone()
+                },
+                bindings,
+            );
+        }
         let collates =
             |kind| kind != AtomicType::String || compare.statics.collation.is_codepoint();
         let (operand, operator, other) = match (
@@ -342,10 +375,19 @@ impl Pusher<'_, '_> {
                 .flatten()
         };
         match operand {
-            Operand::Text(field) => Some(Condition::All(vec![
-                compared(self.catalog.comparable(field)?)?,
-                not_blank(field),
-            ])),
+            Operand::Text(field) => {
+                // Text is untyped, so it counts as a number only where `=` or its like puts it beside one.
+                let value = self.catalog.comparable(field)?;
+                let is_number = |item: Item| {
+                    matches!(item, Item::Atomic(Atomic::Integer(..) | Atomic::Double(_)))
+                };
+                let is_exact = value.1 == AtomicType::String
+                    || (compare.general && constants.iter().all(is_number));
+                is_exact.then_some(Condition::All(vec![
+                    compared(value)?,
+                    self.presence(operand),
+                ]))
+            }
             _ => compared(self.catalog.value(&operand)?),
         }
     }
@@ -357,14 +399,10 @@ impl Pusher<'_, '_> {
             return None;
         };
         let value = match self.operand(value, bindings)? {
-            Operand::Text(field) => Scalar::Field(field),
-            operand => {
-                self.catalog
-                    .value(&operand)
-                    .filter(|(_, kind)| *kind == AtomicType::String)?
-                    .0
-            }
+            Operand::Text(field) => self.catalog.comparable(field),
+            operand => self.catalog.value(&operand),
         };
+        let (value, _) = value.filter(|(_, kind)| *kind == AtomicType::String)?;
         // Even an absent value holds the empty string.
         let part = self.constant(part)?;
         let text = part

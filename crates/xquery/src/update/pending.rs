@@ -22,6 +22,9 @@ enum Change {
     Put(String),
 }
 
+/// A node for `fn:put`, and its URI.
+type Put = (Node, String);
+
 /// The updates that a query has asked for so far, each with its target.
 #[derive(Default)]
 pub struct Pending(Vec<(Node, Change)>);
@@ -221,9 +224,9 @@ impl Pending {
         Ok(())
     }
 
-    /// Gathers the updates by tree and by node. Also gives the nodes for `fn:put`, with their URIs.
-    pub fn into_edits(self) -> Result<(Vec<Edits>, Vec<(Node, String)>)> {
-        let (mut trees, mut puts) = (Vec::<Edits>::new(), Vec::<(Node, String)>::new());
+    /// Gathers the updates by tree and by node.
+    pub fn into_edits(self) -> Result<(Vec<Edits>, Vec<Put>)> {
+        let (mut trees, mut puts) = (Vec::<Edits>::new(), Vec::<Put>::new());
         let mut numbers = HashMap::default();
         for (sequence, (node, change)) in self.0.into_iter().enumerate() {
             limits::tick()?;

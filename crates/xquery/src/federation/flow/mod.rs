@@ -37,8 +37,8 @@ pub struct Facts {
     pub sound: Direct,
     /// The scans whose rows are compared by identity or put in document order.
     pub identified: BTreeSet<usize>,
-    /// The steps that the schema shows to select nothing.
-    pub unknown_names: Vec<(String, Offset)>,
+    /// The steps that the schema shows to select nothing, if they are looked for.
+    unknown_names: Option<BTreeMap<Offset, String>>,
 }
 
 struct Analysis<'a> {
@@ -59,6 +59,22 @@ struct Analysis<'a> {
 }
 
 pub fn analyse(program: &Program, schema: &Schema<'_>, scans: &[Scan]) -> Result<Facts> {
+    run(program, schema, scans, None)
+}
+
+/// Advice on each step that can select nothing, in a program whose paths are not yet resolved.
+pub fn unknown_names(program: &Program, schema: &Schema<'_>) -> Result<BTreeMap<Offset, String>> {
+    Ok(run(program, schema, &[], Some(BTreeMap::new()))?
+        .unknown_names
+        .unwrap_or_default())
+}
+
+fn run(
+    program: &Program,
+    schema: &Schema<'_>,
+    scans: &[Scan],
+    unknown_names: Option<BTreeMap<Offset, String>>,
+) -> Result<Facts> {
     let sound = Direct {
         tables: true,
         documents: true,
@@ -71,7 +87,7 @@ pub fn analyse(program: &Program, schema: &Schema<'_>, scans: &[Scan]) -> Result
             needed: Nodes::new(),
             sound,
             identified: BTreeSet::new(),
-            unknown_names: Vec::new(),
+            unknown_names,
         },
         body: 0,
         variables: BTreeMap::new(),
@@ -82,7 +98,11 @@ pub fn analyse(program: &Program, schema: &Schema<'_>, scans: &[Scan]) -> Result
         failure: None,
     };
     while std::mem::take(&mut analysis.changed) {
-        analysis.facts.unknown_names.clear();
+        analysis
+            .facts
+            .unknown_names
+            .iter_mut()
+            .for_each(BTreeMap::clear);
         for (index, body) in program.bodies.iter().enumerate() {
             analysis.body = index;
             let result = analysis.nodes(&body.expr);

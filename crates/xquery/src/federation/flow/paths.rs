@@ -6,9 +6,8 @@ use vdb_xdm::Axis;
 
 use super::{Analysis, Nodes, OTHER, Tree};
 use crate::federation::resolve::next_step;
-use crate::federation::schema::{Place, Schema, wanted_name};
+use crate::federation::schema::{Place, Schema};
 use crate::plan::{Expr, Op, Path, Predicate, Step};
-use crate::suggest;
 
 impl Analysis<'_> {
     pub(super) fn predicate(&mut self, predicate: &Predicate, nodes: &Nodes) {
@@ -83,34 +82,16 @@ impl Analysis<'_> {
                 reached.insert((tree, next));
             }
         }
-        if reached.is_empty() && !from.is_empty() {
-            self.report_unknown(step, &passed);
+        if !from.is_empty() && self.facts.unknown_names.is_some() {
+            let advice = self.schema.advice(from, step, &reached, &passed);
+            if let (Some(advice), Some(all)) = (self.checked(advice), &mut self.facts.unknown_names)
+            {
+                all.entry(step.at).or_insert(advice);
+                // What follows would only repeat it.
+                reached.clear();
+            }
         }
         self.facts.needed.extend(&reached);
         reached
-    }
-
-    fn report_unknown(&mut self, step: &Step, passed: &BTreeSet<Place>) {
-        let message = match (wanted_name(&step.test), step.axis) {
-            (Some(name), _) => {
-                let known = passed.iter().filter_map(|&place| self.schema.name(place));
-                format!(
-                    "the common schema has no element \"{name}\" there{}",
-                    suggest::nearest(name, known)
-                )
-            }
-            (None, Axis::Attribute) => {
-                "rows have no attributes; a column is a child element".into()
-            }
-            _ => return,
-        };
-        if self
-            .facts
-            .unknown_names
-            .iter()
-            .all(|(_, at)| *at != step.at)
-        {
-            self.facts.unknown_names.push((message, step.at));
-        }
     }
 }
