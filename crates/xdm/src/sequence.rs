@@ -218,7 +218,11 @@ impl Sequence {
     }
 
     /// What `fn:data` gives.
+    #[inline]
     pub fn atomized(self) -> Result<Self> {
+        if let Repr::One(Item::Node(node)) = &self.0 {
+            return node.typed_value().map(Into::into);
+        }
         let is_atomic = |item: &Item| matches!(item, Item::Atomic(_));
         if self
             .as_slice()

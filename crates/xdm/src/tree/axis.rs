@@ -120,9 +120,8 @@ impl Tree {
         let nothing = || Walk::Listed([].iter());
         let rows = |next: NodeId, end: NodeId| match (name, test) {
             (Some(name), NodeTest::Element(..)) if end - next >= INDEX_THRESHOLD => {
-                let all = self.elements_named(name);
-                let from = &all[all.partition_point(|&element| element < next)..];
-                Walk::Listed(from[..from.partition_point(|&element| element < end)].iter())
+                let named = self.elements_named(name);
+                Walk::Listed(named.ids[named.seek(next)..named.seek(end)].iter())
             }
             _ => Walk::Rows {
                 next,

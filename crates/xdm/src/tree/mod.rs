@@ -6,6 +6,7 @@
 
 mod axis;
 mod builder;
+mod children;
 mod copy;
 mod name_table;
 mod node;
@@ -19,6 +20,7 @@ use std::rc::Rc;
 
 pub use axis::{Axis, Select};
 pub use builder::Builder;
+use children::Named;
 pub use copy::CopyMode;
 use name_table::NameTable;
 pub use node::Node;
@@ -162,7 +164,7 @@ pub struct Tree {
 /// Each is built when it is first needed.
 #[derive(Default)]
 struct Indexes {
-    elements_by_name: OnceCell<Vec<Vec<NodeId>>>,
+    elements_by_name: OnceCell<Vec<Named>>,
     elements_by_id: OnceCell<HashMap<Str, NodeId>>,
 }
 
@@ -291,19 +293,20 @@ impl Tree {
     }
 
     /// The elements with this name number, in document order.
-    fn elements_named(&self, name: u32) -> &[NodeId] {
+    #[inline]
+    fn elements_named(&self, name: u32) -> &Named {
         let index = self
             .indexes
             .get_or_init(Box::default)
             .elements_by_name
             .get_or_init(|| {
-                let mut index = vec![Vec::new(); self.names.len() + 1];
+                let mut index = vec![Named::default(); self.names.len() + 1];
                 for (id, row) in (0..).zip(&self.rows) {
                     if row.kind() == NodeKind::Element {
-                        index[row.name() as usize].push(id);
+                        index[row.name() as usize].ids.push(id);
                     }
                 }
-                index.iter_mut().for_each(Vec::shrink_to_fit);
+                index.iter_mut().for_each(|named| named.ids.shrink_to_fit());
                 index
             });
         &index[name as usize]

@@ -83,6 +83,12 @@ impl Machine<'_> {
             (Some(Item::Node(a)), Some(Item::Atomic(b))) => {
                 return holds(&a.typed_value()?, b).map(Some);
             }
+            (Some(Item::Atomic(a)), Some(Item::Node(b))) => {
+                return holds(a, &b.typed_value()?).map(Some);
+            }
+            (Some(Item::Node(a)), Some(Item::Node(b))) => {
+                return holds(&a.typed_value()?, &b.typed_value()?).map(Some);
+            }
             _ => {}
         }
         if compare.operator == Comparison::Eq

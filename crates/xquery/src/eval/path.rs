@@ -11,6 +11,9 @@ use super::operators::{nodes_of, sort_nodes};
 use super::{Flow, Machine, Sink, proceed};
 use crate::plan::{Expr, Focus, Op, Path, Predicate, Step};
 
+/// A step that reaches no more nodes is not worth counting as work.
+const FEW: usize = 16;
+
 /// Receives the nodes that a path reaches in one tree, and a node of that tree.
 pub type Reached<'s, 'a> = &'s mut dyn FnMut(&mut Machine<'a>, &Node, &[NodeId]) -> Result<Flow>;
 
@@ -34,6 +37,9 @@ impl<'a> Machine<'a> {
     pub(super) fn path(&mut self, path: &Path) -> Result<Sequence> {
         let mut all = Sequence::empty();
         self.follow(path, &path.steps, &mut |_, tree, ids| {
+            if let [only] = ids {
+                return all.push(tree.at(*only)).map(|()| Flow::Next);
+            }
             limits::reserve(ids.len() * size_of::<Item>())?;
             all.append(ids.iter().map(|&id| tree.at(id)).collect())
                 .map(|()| Flow::Next)
@@ -82,6 +88,11 @@ impl<'a> Machine<'a> {
         steps: &[Step],
         reached: Reached<'_, 'a>,
     ) -> Result<Flow> {
+        if let Op::Local(slot) = path.start.op
+            && let Some(Item::Node(node)) = self.local(slot).as_single()
+        {
+            return self.follow_in_tree(&[node.clone()], steps, reached);
+        }
         self.in_batches(&path.start, |this, start| {
             if let Some(Item::Node(node)) = start.as_single() {
                 return this.follow_in_tree(std::slice::from_ref(node), steps, reached);
@@ -113,7 +124,16 @@ impl<'a> Machine<'a> {
         let mut to = self.spare_buffers.pop().unwrap_or_default();
         from.extend(origins.iter().map(Node::id));
         for step in steps {
-            self.step(tree, &from, step, &mut to)?;
+            if !step.predicates.is_empty()
+                || !tree
+                    .tree()
+                    .select_below(&from, step.axis, &step.test, &mut to)
+            {
+                self.step(tree, &from, step, &mut to)?;
+            } else if from.len() > 1 || to.len() > FEW {
+                limits::reserve((from.len() + to.len()) * size_of::<Item>())?;
+                tidy(&mut to);
+            }
             std::mem::swap(&mut from, &mut to);
             to.clear();
         }
@@ -128,7 +148,7 @@ impl<'a> Machine<'a> {
         flow
     }
 
-    #[inline]
+    #[inline(never)]
     fn step(
         &mut self,
         tree: &Node,
