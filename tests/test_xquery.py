@@ -109,9 +109,9 @@ RUNAWAYS = [
 
 @pytest.mark.parametrize("query", RUNAWAYS)
 def test_statement_timeout_ends_a_runaway(db, query):
-    db.run("SET statement_timeout = 200")
+    db.run("BEGIN; SET LOCAL statement_timeout = 200")
     assert db.error(RUN, query).sqlstate == "57014"
-    db.run("RESET statement_timeout")
+    db.run("ROLLBACK")
     assert xquery(db, "1") == ["1"]
 
 
