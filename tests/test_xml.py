@@ -258,13 +258,13 @@ def test_a_second_connection_reads_the_shredded_copy(db, folder):
     expected = (40_000, sum(n % 7 for n in range(40_000)), "name 9999")
     assert db.rows(everything) == [expected]
     (copy,) = cache_files(db) - before
-    other = db.connect()
+    other, inode = db.connect(), copy.stat().st_ino
     assert other.rows(everything) == [expected]
     for n in [0, 1023, 1024, 32_767, 32_768, 39_999]:
         assert other.column("SELECT name FROM x.person WHERE id = %s", f"p{n}") == [f"name {n}"]
     assert other.value("SELECT count(*) FROM x.person WHERE id IN ('p5', 'p39000', 'none')") == 2
     assert other.value('SELECT count(*) FROM x.person WHERE "group" = 3') == len(range(3, 40_000, 7))
-    assert other.value("SELECT bytes_received FROM vdb.sources") == 0
+    assert copy.stat().st_ino == inode, "parsing again would have replaced the copy"
 
     intact = copy.read_bytes()
     middle = len(intact) // 2
@@ -367,3 +367,22 @@ def test_real_files(db, folder):
     assert db.column(f'SELECT "artifactId" FROM {table}') == [artifact.text for artifact in artifacts]
     weekly = 'SELECT "業務名", "業務コード" FROM {}."業務報告"'
     assert db.rows(weekly.format("weekly_shift_jis")) == db.rows(weekly.format("weekly_utf_16")) != []
+
+
+def test_xquery_shares_a_copy_that_is_never_stale(db, folder):
+    text = '<!DOCTYPE people SYSTEM "p.dtd">' + people(9000).replace("name 5<", '&e;<!--c--><p:b xmlns:p="urn:p"/><')
+    attach(db, folder, {"p.xml": text, "p.dtd": '<!ENTITY e "one">'})
+    settle()
+    query = "SELECT vdb_xquery($$ doc('x/p.xml')//person[@id = 'p5']/name $$)"
+    answer = '<name>{}<!--c--><p:b xmlns:p="urn:p"/></name>'
+    before = set(db.server.home.rglob("*.tree"))
+    assert db.value(query) == answer.format("one")
+    (copy,) = set(db.server.home.rglob("*.tree")) - before
+    inode = copy.stat().st_ino
+    assert db.connect().value(query) == db.value(query) == answer.format("one")
+    assert copy.stat().st_ino == inode, "parsing again would have replaced the copy"
+    copy.write_bytes(copy.read_bytes().replace(b"name 4one", b"name 4bad"))
+    assert db.connect().value(query) == answer.format("one")
+    (folder / "p.dtd").write_text('<!ENTITY e "two">')
+    settle()
+    assert db.value(query) == db.connect().value(query) == answer.format("two")

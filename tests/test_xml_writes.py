@@ -334,3 +334,14 @@ def test_concurrent_writers_lose_no_update(db, folder):
     db.connect().run("DELETE FROM x.person WHERE id = 'p0'")
     assert db.error("UPDATE x.person SET name = 'late'").sqlstate == "40001"
     db.run("ROLLBACK")
+
+
+def test_one_transaction_writes_several_sources_in_a_folder(db, folder):
+    attach(db, folder, {"a.xml": people(2), "b.xml": people(2)})
+    for name in "ab":
+        db.attach(name, f"xml://{folder}/{name}.xml")
+    db.run("UPDATE a.person SET name = 'A'; UPDATE b.person SET name = 'B'")
+    assert db.column("SELECT name FROM x.person") == ["A", "A", "B", "B"]
+    through_both = "DELETE FROM a.person WHERE id = 'p0'; DELETE FROM x.person WHERE id = 'p1'"
+    assert "through another source" in db.error(through_both)
+    assert db.value("SELECT count(*) FROM x.person") == 4

@@ -329,9 +329,11 @@ impl Reader {
             pg_sys::FLOAT8OID => Some(Value::Float(f64::from_bits(word as u64))),
             pg_sys::NUMERICOID => numeric::decode(unsafe { content(datum) })
                 .map(|(digits, scale)| Value::Decimal(digits, scale)),
-            pg_sys::TEXTOID | pg_sys::VARCHAROID | pg_sys::BPCHAROID | pg_sys::JSONOID => {
-                Some(Value::Text(text::decode(unsafe { content(datum) })))
-            }
+            pg_sys::TEXTOID
+            | pg_sys::VARCHAROID
+            | pg_sys::BPCHAROID
+            | pg_sys::JSONOID
+            | pg_sys::XMLOID => Some(Value::Text(text::decode(unsafe { content(datum) }))),
             pg_sys::BYTEAOID => Some(Value::Bytes(Cow::Borrowed(unsafe { content(datum) }))),
             // The ends of the range stand for the infinities.
             pg_sys::DATEOID if word as i32 != i32::MIN => {

@@ -161,6 +161,7 @@ impl Participant {
         let link = &self.part.link;
         self.asked.set(true);
         let Protocol::Files(folder) = &self.writing().protocol else {
+            self.part.restate()?;
             let seal = self.seal();
             return with_writer(link, |writer| writer.start_prepare(seal.as_ref()))
                 .map_err(|error| self.explain(error));

@@ -311,7 +311,8 @@ impl Part {
         if !self.writing().is_some_and(|writing| writing.logged) {
             return;
         }
-        let documents = self.is_files() && target.table.name == "_documents";
+        let documents =
+            self.link.source.driver.has_documents() && target.table.name == "_documents";
         let blanked =
             documents.then(|| (rows.without_documents(&target.layout), Outcome::default()));
         let (rows, outcome) = blanked
@@ -332,6 +333,15 @@ impl Part {
         };
         drop(journal);
         log::insert_chunks(super::id(), self.number, &chunks);
+    }
+
+    /// Logs what the transaction did to the documents at a server.
+    pub(super) fn restate(&self) -> Result<()> {
+        if self.link.source.driver.has_documents() {
+            let changed = with_writer(&self.link, |writer| writer.changed_files())?;
+            vdb_commit::documents::encode(&changed, self.journal.borrow_mut().buffer(1));
+        }
+        Ok(())
     }
 
     /// Hands what `level` did to its parent.

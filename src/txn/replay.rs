@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use vdb_commit::compare::{fingerprint, same};
+use vdb_commit::documents;
 use vdb_commit::record::{Layout, Operation, Record};
 use vdb_model::write::{Change, Marker, Protocol};
 use vdb_model::{Batch, Error, Generated, Result, SqlState, Table, Value};
@@ -115,6 +116,11 @@ impl Found {
         let row = self.places.get_mut(&fingerprint)?.pop()?;
         Some(self.batch.row(row).collect())
     }
+}
+
+/// Whether a table's records are in the log only to be read: see [`documents`].
+pub fn is_only_read(link: &Link, layout: &Layout) -> bool {
+    link.source.driver.has_documents() && !documents::is_restatement(&layout.name, &layout.options)
 }
 
 /// The columns in which two whole rows differ, but for those that the source computes.
@@ -319,6 +325,7 @@ impl<'a> Replayer<'a> {
     fn redo(&mut self, link: &Link, record: &Record) -> Result<()> {
         let layout = &record.layout;
         if record.is_empty()
+            || is_only_read(link, layout)
             || self
                 .only
                 .as_ref()

@@ -190,6 +190,9 @@ fn compare(
 
 impl Verifier<'_> {
     fn note(&mut self, serial: i64, record: &Record) -> Result<()> {
+        if replay::is_only_read(&self.subject.link, &record.layout) {
+            return Ok(());
+        }
         let (layout, key) = (Rc::new(record.layout.clone()), record.layout.identity());
         let waiting = self.waiting.entry(Rc::clone(&layout)).or_default();
         for row in (0..record.len()).rev() {

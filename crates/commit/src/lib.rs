@@ -2,6 +2,7 @@
 //! extension carries out the steps, and `tests/simulation.rs` carries out the same ones in every order.
 
 pub mod compare;
+pub mod documents;
 pub mod journal;
 pub mod names;
 pub mod patch;

@@ -17,6 +17,7 @@ pub static DRIVERS: &[&dyn Driver] = &[
 
     // XML.
     &vdb_source_xml::Xml,
+    &vdb_source_basex::BaseX,
 
     // Other files.
     &vdb_source_dbf::DRIVER,

@@ -108,7 +108,7 @@ pub(crate) struct Expander {
     /// Bytes read from the document and its neighbours.
     pub read: u64,
     expanded: u64,
-    /// Every path looked at, whether or not it exists.
+    /// Every path that the DTD or an entity may be at, whether or not it exists.
     pub consulted: Vec<PathBuf>,
     loaded: HashMap<PathBuf, Arc<str>>,
 }
@@ -143,11 +143,6 @@ impl Expander {
 
     /// The text of a neighbouring file and the folder it is in, or `None` if it is out of reach.
     pub fn load(&mut self, system: &str, base: &Path) -> Result<Option<(Arc<str>, PathBuf)>> {
-        for candidate in Neighbours::candidates(system, base) {
-            if !self.consulted.contains(&candidate) {
-                self.consulted.push(candidate);
-            }
-        }
         let Some(path) = self.neighbours.resolve(system, base) else {
             return Ok(None);
         };

@@ -6,8 +6,9 @@ use std::path::Path;
 use std::rc::Rc;
 
 use vdb_model::query::Comparison;
-use vdb_model::{Document, DocumentData, Value};
-use vdb_xdm::{Atomic, Builder, Node, Result, Str, err};
+use vdb_model::{Config, Document, DocumentData, Value};
+use vdb_source_xml::ParsedCopy;
+use vdb_xdm::{Atomic, Builder, Node, Result, Str, Tree, err};
 use vdb_xml::{Neighbours, Reader};
 use vdb_xquery::relational::{ChildTest, DocumentOrigin};
 
@@ -128,7 +129,7 @@ pub fn of_source(link: &Link, server: u32, collection: &str, document: &Document
         let data = link
             .call(|session| session.document(&document.name))
             .map_err(from_host)?;
-        let root = parse(data, &origin)?;
+        let root = parse(data, &origin, &link.source.config)?;
         root.tree().set_origin(Rc::new(origin));
         Ok(root)
     })
@@ -158,12 +159,25 @@ pub fn excerpt(link: &Link, origin: DocumentOrigin, tests: &[ChildTest]) -> Resu
     let data = link
         .call(|session| session.excerpt(&origin.name, &tests))
         .map_err(from_host)?;
-    let root = data.map(|data| parse(data, &origin)).transpose()?;
+    let root = data
+        .map(|data| parse(data, &origin, &link.source.config))
+        .transpose()?;
     Ok(root.inspect(|root| root.tree().set_origin(Rc::new(origin))))
 }
 
-fn parse(data: DocumentData, origin: &DocumentOrigin) -> Result<Node> {
+/// Parses a document, unless some connection has left its tree on disk.
+fn parse(data: DocumentData, origin: &DocumentOrigin, config: &Config) -> Result<Node> {
     let uri = Str::from(format!("{}/{}", origin.collection, origin.name));
+    let copy = match &data {
+        DocumentData::File { path, root } => ParsedCopy::of(config, root, path),
+        DocumentData::Bytes(_) => None,
+    };
+    if let Some(root) = copy
+        .as_ref()
+        .and_then(|copy| copy.load(|from| Tree::read_image(from, &uri)))
+    {
+        return Ok(root);
+    }
     let reader = match data {
         DocumentData::File { path, root } => Reader::open(&path, Neighbours::within(&root)),
         DocumentData::Bytes(bytes) => Reader::new(
@@ -177,7 +191,12 @@ fn parse(data: DocumentData, origin: &DocumentOrigin) -> Result<Node> {
     builder.set_base_uri(Some(uri.clone()));
     let parsed = reader
         .map_err(|error| err!(FODC0002, "{error}"))
-        .and_then(|mut reader| builder.read_document(&mut reader));
+        .and_then(|mut reader| {
+            let root = builder.read_document(&mut reader)?;
+            let consulted = reader.consulted().iter().map(|path| path.as_path());
+            copy.and_then(|copy| copy.store(consulted, |out| root.tree().write_image(out)));
+            Ok(root)
+        });
     parsed.map_err(|mut error| {
         error.message = format!("document \"{uri}\": {}", error.message);
         error

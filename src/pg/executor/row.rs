@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Datum};
-use vdb_model::{Batch, Expr, Query, Type, Value};
+use vdb_model::{Batch, Expr, Native, Query, Type, Value};
 
 use crate::fdw::plan::{Output, State};
 use crate::pg::datum::{self, Builder};
@@ -35,6 +35,20 @@ struct Place {
     column: Cell<usize>,
 }
 
+/// What a source holds as XML is stored as text is. The input function would parse it again, in
+/// many times its size.
+fn built_as(target: PgType, selected: &Expr) -> PgType {
+    let is_xml = |native: &Native| native.type_name == "xml";
+    match selected {
+        Expr::Column { column, .. }
+            if target.oid == pg_sys::XMLOID && column.native.as_ref().is_some_and(is_xml) =>
+        {
+            PgType::TEXT
+        }
+        _ => target,
+    }
+}
+
 impl RowBuilder {
     /// # Safety
     /// The current memory context outlives it.
@@ -43,7 +57,8 @@ impl RowBuilder {
         for &(to, output) in outputs {
             match output {
                 Output::Plain(from) => plain.push((to, from, unsafe {
-                    Builder::new(types[to], query.select[from].ty().clone())
+                    let selected = &query.select[from];
+                    Builder::new(built_as(types[to], selected), selected.ty().clone())
                 })),
                 _ => derived.push((
                     to,

@@ -2,8 +2,9 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use vdb_model::{Config, Error, Result, SqlState, interrupt};
@@ -306,13 +307,47 @@ impl Folder {
             .map_err(|error| Error::io("open", &self.place.folder, &error))
     }
 
-    /// Locks out other writers until the result is dropped.
-    pub fn lock(&self, timeout: Duration) -> Result<File> {
-        lock_file(
-            self.handle()?,
+    /// Locks out other processes' writers until the result is dropped. A process runs one
+    /// transaction, which may write several sources in one folder, so its sessions share the lock.
+    pub fn lock(&self, timeout: Duration) -> Result<Arc<File>> {
+        static HELD: Mutex<Vec<Weak<File>>> = Mutex::new(Vec::new());
+        let held = || HELD.lock().unwrap_or_else(PoisonError::into_inner);
+        let identity = |file: &File| {
+            file.metadata()
+                .ok()
+                .map(|metadata| (metadata.dev(), metadata.ino()))
+        };
+        let handle = self.handle()?;
+        held().retain(|lock| lock.strong_count() > 0);
+        if let Some(shared) = held()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|lock| identity(lock) == identity(&handle))
+        {
+            return Ok(shared);
+        }
+        let lock = Arc::new(lock_file(
+            handle,
             &self.place.folder.to_string_lossy(),
             timeout,
-        )
+        )?);
+        held().push(Arc::downgrade(&lock));
+        Ok(lock)
+    }
+
+    /// Locks a document that is about to be replaced, since another source may hold it too.
+    pub fn claim(&self, name: &str) -> Result<Option<File>> {
+        let Ok(file) = File::open(self.place.folder.join(name)) else {
+            return Ok(None);
+        };
+        if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+            return Err(Error::new(
+                SqlState::SERIALIZATION_FAILURE,
+                format!("document \"{name}\" is being written through another source or program"),
+            )
+            .with_hint("Write it through one source only, and run the transaction again."));
+        }
+        Ok(Some(file))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use vdb_model::{Column, Error, Generated, Key, Result, SqlState, Table, Type, Value};
+use vdb_model::{Column, Error, Generated, Key, Native, Result, SqlState, Table, Type, Value};
 use vdb_xml::{is_ncname, trim_space};
 
 use crate::path::{Path, Start, Take};
@@ -142,6 +142,12 @@ impl Layout {
                 table.primary_key = Some(Key {
                     name: format!("{}_pkey", table.name),
                     columns: vec![column.name.clone()],
+                });
+            }
+            if field.source == Source::Content {
+                column.native = Some(Native {
+                    type_name: "xml".into(),
+                    ..Native::default()
                 });
             }
             column.not_null = is_key || field.source == Source::Doc;

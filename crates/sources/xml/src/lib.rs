@@ -26,7 +26,7 @@ pub use edit::{Collection, Editor, Fetched};
 pub use folder::lock_file;
 pub use infer::{Inference, document_schema};
 pub use layout::{Field, Layout, Source};
-pub use read::Scan;
+pub use read::{ParsedCopy, Scan};
 pub use text::Plain;
 
 const OPTIONS: [OptionSpec; 12] = [

@@ -105,7 +105,7 @@ pub(crate) enum Start {
 
 impl Path {
     /// `//name`, in any namespace.
-    pub(crate) fn anywhere(local: &str) -> Self {
+    pub fn anywhere(local: &str) -> Self {
         let name = NameTest {
             space: Space::Unstated,
             local: Some(local.to_owned()),

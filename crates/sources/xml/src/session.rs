@@ -1,6 +1,8 @@
 //! The source `xml://`: a session with a folder or a file.
 
+use std::collections::HashMap;
 use std::fs::File;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -10,7 +12,9 @@ use vdb_model::{
     Options, Param, Query, Result, Session, Sink, SqlState, Statement, Statistics, Table, Traffic,
 };
 
-use crate::doc::{Content, Doc, Place};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::doc::{Content, Doc, Documents, Place, Stamp};
 use crate::edit::{Collection, Editor, Fetched};
 use crate::folder::Folder;
 use crate::grammar::Grammars;
@@ -20,7 +24,8 @@ use crate::read::Scan;
 use crate::read::cache::Cache;
 use crate::text::Plain;
 
-const DEFAULT_CACHE_MEGABYTES: u64 = 1024;
+/// Each claim takes a file descriptor.
+const MAX_CLAIMS: usize = 64;
 /// The planner looks at no more documents than this.
 const ESTIMATED_DOCUMENTS: usize = 256;
 /// A guess, for a table that has not been scanned.
@@ -75,7 +80,7 @@ impl Collection for View {
 
 impl View {
     fn is_current(&self, doc: &Doc) -> bool {
-        doc.stamp() == crate::doc::Stamp::at(&self.folder.place.path(doc))
+        doc.stamp() == Stamp::at(&self.folder.place.path(doc))
     }
 }
 
@@ -87,16 +92,18 @@ pub(crate) struct FolderSession {
     single_scan: bool,
     editor: Editor,
     /// Held from a transaction's first write to its end.
-    lock: Option<File>,
+    lock: Option<Arc<File>>,
+    /// Held from the commit's start to its end.
+    claims: Vec<File>,
     bytes_parsed: u64,
+    /// For each document that has been handed out, where its DTD and entities may be. Since only
+    /// this session knows that, its versions are told from any other's by when it was `opened`.
+    consulted: HashMap<String, Vec<PathBuf>>,
+    opened: SystemTime,
 }
 
 impl FolderSession {
     pub fn open(config: &Config) -> Result<Self> {
-        let megabytes = config
-            .options
-            .count("cache_size")?
-            .unwrap_or(DEFAULT_CACHE_MEGABYTES);
         Ok(Self {
             view: View {
                 folder: Folder::open(config)?,
@@ -104,15 +111,15 @@ impl FolderSession {
                 keeps_snapshot: false,
             },
             options: config.options.clone(),
-            cache: Cache {
-                folder: config.cache_dir.join("xml"),
-                limit: megabytes.saturating_mul(1 << 20),
-            },
+            cache: Cache::new(config)?,
             lock_timeout: config.lock_timeout,
             single_scan: false,
             editor: Editor::new(Grammars::new(config.options.get("schema"))),
             lock: None,
+            claims: Vec::new(),
             bytes_parsed: 0,
+            consulted: HashMap::new(),
+            opened: SystemTime::now(),
         })
     }
 
@@ -124,6 +131,7 @@ impl FolderSession {
 
     fn finish_writing(&mut self) -> Result<()> {
         self.editor.clear();
+        self.claims.clear();
         (self.lock, self.view.snapshot) = (None, None);
         Ok(())
     }
@@ -203,7 +211,9 @@ impl Session for FolderSession {
             editor: self.editor.fork(),
             single_scan: false,
             lock: None,
+            claims: Vec::new(),
             bytes_parsed: 0,
+            consulted: self.consulted.clone(),
             ..*self
         }))
     }
@@ -240,12 +250,22 @@ impl Session for FolderSession {
 
     fn documents(&mut self) -> Result<Vec<Document>> {
         let (docs, now) = (self.docs()?, SystemTime::now());
-        let version = |doc: &Doc| match doc.stamp() {
-            Some(stamp) => stamp.is_settled(now).then(|| format!("{stamp:?}")),
-            None => self
-                .editor
-                .revision(&doc.name)
-                .map(|revision| format!("draft {revision}")),
+        let version = |doc: &Doc| {
+            let consulted = self
+                .consulted
+                .get(&doc.name)
+                .into_iter()
+                .flatten()
+                .map(|path| Stamp::at(path));
+            let stamps: Vec<_> = consulted.chain([doc.stamp()]).collect();
+            let state =
+                postcard::to_stdvec(&(self.opened, self.editor.revision(&doc.name), &stamps))
+                    .ok()?;
+            stamps
+                .iter()
+                .flatten()
+                .all(|stamp| stamp.is_settled(now))
+                .then(|| format!("{:x}", xxh3_128(&state)))
         };
         Ok(docs
             .iter()
@@ -267,6 +287,14 @@ impl Session for FolderSession {
         let doc = &docs[docs
             .binary_search_by(|doc| doc.name.as_str().cmp(name))
             .map_err(|_| missing())?];
+        let consulted = Documents::new(&place).read(doc, |reader| {
+            doc.read_to_root(reader)
+                .map(|()| reader.consulted().to_vec())
+        })?;
+        match consulted.filter(|paths| !paths.is_empty()) {
+            Some(paths) => self.consulted.insert(doc.name.clone(), paths),
+            None => self.consulted.remove(name),
+        };
         if matches!(doc.content, Content::File { .. }) && self.view.is_current(doc) {
             return Ok(DocumentData::File {
                 path: place.path(doc),
@@ -334,6 +362,11 @@ impl Writer for FolderSession {
     }
 
     fn changed_files(&mut self) -> Result<Vec<ChangedFile>> {
-        self.editor.changed(&mut self.view)
+        let changed = self.editor.changed(&mut self.view)?;
+        self.claims.clear();
+        for file in changed.iter().take(MAX_CLAIMS) {
+            self.claims.extend(self.view.folder.claim(&file.name)?);
+        }
+        Ok(changed)
     }
 }

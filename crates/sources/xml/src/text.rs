@@ -161,12 +161,6 @@ impl Plain {
             .0
     }
 
-    /// The text without a byte-order mark, if it is well-formed.
-    pub(crate) fn checked_text(&self, place: &Place) -> Result<String> {
-        self.count_elements(place)?;
-        Ok(self.text().trim_start_matches('\u{feff}').to_owned())
-    }
-
     /// The document in UTF-8, with entities expanded, defaults written out and no DTD. Two
     /// documents with the same nodes, and attributes in the same order, give the same bytes.
     pub fn self_contained(&self, place: &Place) -> Result<Vec<u8>> {

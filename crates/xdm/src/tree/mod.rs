@@ -8,6 +8,7 @@ mod axis;
 mod builder;
 mod children;
 mod copy;
+mod image;
 mod name_table;
 mod node;
 mod test;

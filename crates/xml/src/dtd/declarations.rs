@@ -6,6 +6,7 @@ use super::{check_comment, split_instruction};
 use crate::entity::{Entity, EntityValue, collapse_spaces};
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::neighbours::Neighbours;
 
 fn check_depth(depth: usize) -> Result<()> {
     if depth > limits::DTD_DEPTH {
@@ -34,6 +35,11 @@ impl Parser<'_> {
             return Err(expected("a final \">\""));
         }
         let folder = self.source.folder.clone();
+        self.expander.consulted.extend(
+            system
+                .iter()
+                .flat_map(|system| Neighbours::candidates(system, &folder)),
+        );
         if let Some(system) = system
             && self.enter_file(String::new(), system, &folder)?
         {
@@ -301,6 +307,9 @@ impl Parser<'_> {
                 self.name()?;
                 EntityValue::Unparsed
             } else {
+                self.expander
+                    .consulted
+                    .extend(Neighbours::candidates(&system, &base));
                 EntityValue::External { system, base }
             }
         };

@@ -416,8 +416,8 @@ impl<'a> Reader<'a> {
         &self.input.format
     }
 
-    /// The paths looked at so far for DTDs and entities, found or not. What was read holds as long
-    /// as these and the document are unchanged.
+    /// The paths at which the DTD and its entities may be, found or not. What is read holds as long
+    /// as these and the document are unchanged. They are known from the root's start tag on.
     pub fn consulted(&self) -> &[PathBuf] {
         &self.expander.consulted
     }

@@ -7,29 +7,18 @@ use vdb_model::write::{Change, Outcome};
 use vdb_model::{Batch, Error, Flow, Result, SqlState, Table, Type, Value};
 use vdb_xml::forbidden_char;
 
-use super::rows::{Assignments, Operation, is_definite, no_parent};
-use super::{Collection, Editor, Pending, exists_already, merge};
+use super::rows::{Assignments, Operation, is_definite};
+use super::{Collection, Editor, Pending};
 use crate::doc::{Content, Doc};
-use crate::grammar::When;
 use crate::layout::{Field, Layout, Source, excerpt};
-use crate::path::{Axis, NameTest, Path, Space, Step, Take};
+use crate::path::Path;
 use crate::read::Scan;
-use crate::text::write_attribute;
 use crate::values;
 
 /// This many operations are carried out without waiting for the statement's end.
 const MAX_PENDING: usize = 250_000;
 
-/// Where new rows go.
-#[derive(Clone)]
-pub(super) struct Anchor {
-    doc: String,
-    id: i64,
-    /// The way from there, unless it is a parent row.
-    steps: Option<Arc<[Step]>>,
-}
-
-fn null_in(column: &str, hint: &str) -> Error {
+pub(super) fn null_in(column: &str, hint: &str) -> Error {
     Error::new(
         SqlState::NOT_NULL_VIOLATION,
         format!("column \"{column}\" needs a value"),
@@ -49,7 +38,7 @@ fn fixed(field: &Field) -> Error {
 }
 
 /// The text to write for `value`.
-fn text_for(field: &Field, value: &Value<'_>) -> Result<Option<String>> {
+pub(super) fn text_for(field: &Field, value: &Value<'_>) -> Result<Option<String>> {
     let writable = |path: &Path| path.up == 0 && path.steps.iter().all(is_definite);
     if field.paths().is_empty() || !field.paths().iter().all(writable) {
         return Err(fixed(field));
@@ -78,7 +67,12 @@ fn text_for(field: &Field, value: &Value<'_>) -> Result<Option<String>> {
 }
 
 /// The same table, with other rows and parents, and with `_doc`, `_id` and `_parent` before `fields`.
-fn with_ids(layout: &Layout, rows: Vec<Path>, parents: Vec<Path>, fields: &[Field]) -> Scan {
+pub(super) fn with_ids(
+    layout: &Layout,
+    rows: Vec<Path>,
+    parents: Vec<Path>,
+    fields: &[Field],
+) -> Scan {
     let own = [
         (Source::Doc, Type::Text),
         (Source::Id, Type::Int8),
@@ -120,7 +114,7 @@ fn row_key<'v>(fields: &[Field], values: impl Iterator<Item = Value<'v>>) -> Vec
 }
 
 /// Finds documents by the ids of their elements.
-struct ById(Arc<Vec<Doc>>, Vec<usize>);
+pub(super) struct ById(Arc<Vec<Doc>>, Vec<usize>);
 
 impl ById {
     fn new(docs: Arc<Vec<Doc>>) -> Self {
@@ -174,16 +168,16 @@ impl Editor {
     }
 }
 
-struct Writing<'w> {
-    editor: &'w mut Editor,
-    collection: &'w mut dyn Collection,
+pub(super) struct Writing<'w> {
+    pub editor: &'w mut Editor,
+    pub collection: &'w mut dyn Collection,
     table: &'w Table,
-    layout: &'w Arc<Layout>,
-    by_id: Option<ById>,
+    pub layout: &'w Arc<Layout>,
+    pub by_id: Option<ById>,
 }
 
 impl Writing<'_> {
-    fn pending(&mut self) -> &mut Pending {
+    pub(super) fn pending(&mut self) -> &mut Pending {
         self.editor.pending.get_or_insert_with(|| Pending {
             table: self.table.clone(),
             layout: self.layout.clone(),
@@ -193,7 +187,7 @@ impl Writing<'_> {
         })
     }
 
-    fn queue(&mut self, doc: &str, operation: Operation) {
+    pub(super) fn queue(&mut self, doc: &str, operation: Operation) {
         let pending = self.pending();
         pending.count += 1;
         pending
@@ -204,7 +198,7 @@ impl Writing<'_> {
     }
 
     /// The number of the element `id` in `doc`, once any insert that makes it has been done.
-    fn number(&mut self, doc: &str, id: i64) -> Result<u32> {
+    pub(super) fn number(&mut self, doc: &str, id: i64) -> Result<u32> {
         let base = self.editor.numbered(self.collection, doc)?.base;
         let number = id
             .checked_sub(base)
@@ -226,7 +220,7 @@ impl Writing<'_> {
     }
 
     /// Operations of one kind do not depend on each other's results, so only they wait together.
-    fn settle_unless(&mut self, is_same_kind: fn(&Operation) -> bool) -> Result<()> {
+    pub(super) fn settle_unless(&mut self, is_same_kind: fn(&Operation) -> bool) -> Result<()> {
         let first = self
             .editor
             .pending
@@ -238,7 +232,7 @@ impl Writing<'_> {
         Ok(())
     }
 
-    fn document_of(&mut self, id: i64) -> Result<Option<String>> {
+    pub(super) fn document_of(&mut self, id: i64) -> Result<Option<String>> {
         if self.by_id.is_none() {
             self.by_id = Some(ById::new(self.editor.view(self.collection.stored()?)));
         }
@@ -250,7 +244,7 @@ impl Writing<'_> {
     }
 
     /// Gives `visit` the rows of `scan`, in the document `only` or in all, until it says to stop.
-    fn scan(
+    pub(super) fn scan(
         &mut self,
         scan: &Scan,
         only: Option<&str>,
@@ -380,398 +374,5 @@ impl Writing<'_> {
             count: found.len(),
             stored: None,
         })
-    }
-
-    fn insert(&mut self, columns: &[usize], new: &Batch, skip_conflicts: bool) -> Result<Outcome> {
-        self.settle_unless(|operation| matches!(operation, Operation::Insert { .. }))?;
-        let layout = self.layout;
-        let mut stored = Batch::new(layout.fields.len());
-        let mut defaults: HashMap<String, Vec<(usize, String)>> = HashMap::new();
-        for at in 0..new.len() {
-            let mut row = vec![Value::Null; layout.fields.len()];
-            let (mut doc, mut parent, mut values) = (None, None, Vec::new());
-            for (&column, value) in columns
-                .iter()
-                .zip(new.row(at))
-                .filter(|(_, value)| !value.is_null())
-            {
-                let field = &layout.fields[column];
-                match field.source {
-                    Source::Doc => doc = value.as_str().map(str::to_owned),
-                    Source::Parent => parent = value.as_int(),
-                    _ => values.push((column, text_for(field, &value)?)),
-                }
-                row[column] = value;
-            }
-            values.sort_by_key(|&(column, _)| column);
-            let Some((doc, id, parent)) = self.insert_row(doc, parent, values, skip_conflicts)?
-            else {
-                continue;
-            };
-            if !defaults.contains_key(&doc) {
-                defaults.insert(doc.clone(), self.defaults(&doc)?);
-            }
-            for (column, text) in &defaults[&doc] {
-                if row[*column].is_null() {
-                    row[*column] = layout.value(&layout.fields[*column], text)?.into_owned();
-                }
-            }
-            stored.push_row(layout.fields.iter().zip(row).map(
-                |(field, value)| match field.source {
-                    Source::Doc => Value::text(&doc),
-                    Source::Id => Value::Int(id),
-                    Source::Parent => parent.map_or(Value::Null, Value::Int),
-                    _ => value,
-                },
-            ));
-        }
-        Ok(Outcome {
-            count: stored.len(),
-            stored: Some(stored),
-        })
-    }
-
-    /// The values that the DTD of `doc` gives to the attributes of a row.
-    fn defaults(&mut self, doc: &str) -> Result<Vec<(usize, String)>> {
-        let place = self.collection.place();
-        let Some(plain) = &self.editor.draft(self.collection, doc)?.current else {
-            return Ok(Vec::new());
-        };
-        let dtd = plain.read(&place, |doc, reader| {
-            doc.read_to_root(reader)?;
-            Ok(reader.dtd().cloned())
-        })?;
-        let declared = dtd
-            .as_ref()
-            .zip(self.layout.row_name())
-            .and_then(|(dtd, name)| dtd.element(name));
-        let default = |(column, field): (usize, &Field)| {
-            let Path {
-                steps,
-                take: Take::Attribute(test),
-                ..
-            } = field.paths().first()?
-            else {
-                return None;
-            };
-            let attribute = declared?
-                .attributes
-                .iter()
-                .find(|a| steps.is_empty() && Some(&a.name) == test.local.as_ref())?;
-            Some((column, attribute.default.value()?.to_owned()))
-        };
-        Ok(self
-            .layout
-            .fields
-            .iter()
-            .enumerate()
-            .filter_map(default)
-            .collect())
-    }
-
-    /// Queues a row. Returns its document, `_id` and `_parent`, unless it is skipped.
-    fn insert_row(
-        &mut self,
-        doc: Option<String>,
-        parent: Option<i64>,
-        values: Assignments,
-        skip_conflicts: bool,
-    ) -> Result<Option<(String, i64, Option<i64>)>> {
-        let steps: Vec<Step> = self.layout.rows[0]
-            .steps
-            .iter()
-            .filter(|step| step.axis != Axis::DescendantOrSelf)
-            .cloned()
-            .collect();
-        let anchor = match (parent, &steps[..]) {
-            (Some(id), _) => {
-                let holder = self
-                    .document_of(id)?
-                    .filter(|holder| doc.as_ref().is_none_or(|doc| doc == holder));
-                Anchor {
-                    doc: holder.ok_or_else(|| no_parent(id))?,
-                    id,
-                    steps: None,
-                }
-            }
-            (None, [root]) if is_definite(root) => {
-                return self.insert_root(doc, root, values, skip_conflicts);
-            }
-            (None, _) => match self.pending().anchors.get(&doc) {
-                Some(known) => known.clone(),
-                None => {
-                    let anchor = self.find_anchor(doc.as_deref(), &steps)?;
-                    self.pending().anchors.insert(doc, anchor.clone());
-                    anchor
-                }
-            },
-        };
-        let under = self.number(&anchor.doc, anchor.id)?;
-        let draft = self.editor.numbered(self.collection, &anchor.doc)?;
-        let (number, id) = (draft.next_number, draft.base + i64::from(draft.next_number));
-        draft.next_number += 1;
-        let parent = anchor.steps.is_none().then_some(anchor.id);
-        self.queue(
-            &anchor.doc,
-            Operation::Insert {
-                under,
-                steps: anchor.steps,
-                number,
-                values,
-            },
-        );
-        Ok(Some((anchor.doc, id, parent)))
-    }
-
-    /// The one place, in the document `only` or in all, for a row that names no parent.
-    fn find_anchor(&mut self, only: Option<&str>, steps: &[Step]) -> Result<Anchor> {
-        let layout = self.layout;
-        let path = |steps: &[Step]| {
-            vec![Path {
-                up: 0,
-                steps: steps.to_vec(),
-                take: Take::Element,
-            }]
-        };
-        let (scan, way, column) = match layout
-            .parents
-            .first()
-            .filter(|parent| !parent.steps.is_empty())
-        {
-            Some(parent) => (
-                with_ids(layout, vec![parent.clone()], Vec::new(), &[]),
-                None,
-                1,
-            ),
-            None if steps[1..].iter().all(is_definite)
-                && steps[0].axis == Axis::Child
-                && steps.len() > 1 =>
-            {
-                (
-                    with_ids(layout, path(&steps[..1]), Vec::new(), &[]),
-                    Some(&steps[1..]),
-                    1,
-                )
-            }
-            // Where the path leaves the place open, new rows join those that there are.
-            None => {
-                let name = NameTest {
-                    space: Space::Unstated,
-                    local: None,
-                };
-                let any = Step {
-                    axis: Axis::Descendant,
-                    name,
-                    attributes: Vec::new(),
-                    position: None,
-                };
-                (
-                    with_ids(layout, layout.rows.clone(), path(&[any]), &[]),
-                    Some(&steps[steps.len() - 1..]),
-                    2,
-                )
-            }
-        };
-        let mut places: Vec<(String, i64)> = Vec::new();
-        self.scan(&scan, only, &mut |batch, row| {
-            let place = batch
-                .get(row, 0)
-                .as_str()
-                .map(str::to_owned)
-                .zip(batch.get(row, column).as_int());
-            places.extend(place.filter(|place| !places.contains(place)));
-            if places.len() > 1 {
-                Flow::Stop
-            } else {
-                Flow::Continue
-            }
-        })?;
-        let steps = way.map(|steps| {
-            steps
-                .iter()
-                .map(|step| Step {
-                    axis: Axis::Child,
-                    ..step.clone()
-                })
-                .collect::<Arc<[Step]>>()
-        });
-        match (&places[..], steps) {
-            ([(doc, id)], steps)
-                if steps
-                    .as_ref()
-                    .is_none_or(|steps| steps.iter().all(is_definite)) =>
-            {
-                Ok(Anchor {
-                    doc: doc.clone(),
-                    id: *id,
-                    steps,
-                })
-            }
-            ([], _) => {
-                let scope = only.map_or("the collection".to_owned(), |name| {
-                    format!("document \"{name}\"")
-                });
-                let message = format!(
-                    "{scope} has no place for a row of table \"{}\"",
-                    layout.name
-                );
-                Err(
-                    Error::new(SqlState::FOREIGN_KEY_VIOLATION, message).with_hint(
-                        "Insert the enclosing row first, or add a document through _documents.",
-                    ),
-                )
-            }
-            (_, None) => Err(null_in(
-                "_parent",
-                "Several rows could hold the new one. Give the _id of one of them.",
-            )),
-            ([(first, _), (second, _)], _) if first != second => Err(null_in(
-                "_doc",
-                "Several documents could hold the new row. Give the name of one of them.",
-            )),
-            _ => Err(Error::unsupported(format!(
-                "the path of table \"{}\" does not say where a new row goes",
-                layout.name
-            ))
-            .with_hint("Give it a path that names each step from the root.")),
-        }
-    }
-
-    /// A row that is a root element makes a document.
-    fn insert_root(
-        &mut self,
-        doc: Option<String>,
-        root: &Step,
-        values: Assignments,
-        skip: bool,
-    ) -> Result<Option<(String, i64, Option<i64>)>> {
-        let name = doc.ok_or_else(|| {
-            null_in(
-                "_doc",
-                "A row of this table is a whole document. Give it a name.",
-            )
-        })?;
-        let mut text = format!(
-            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<{}",
-            root.name.local.as_deref().unwrap_or_default()
-        );
-        let namespace = if let Space::Uri(uri) = &root.name.space {
-            uri
-        } else {
-            &self.layout.namespace
-        };
-        if !namespace.is_empty() {
-            write_attribute(&mut text, "xmlns", namespace);
-        }
-        if !self.create(&name, &(text + "/>\n"), skip)? {
-            return Ok(None);
-        }
-        self.by_id = None;
-        let id = self.editor.numbered(self.collection, &name)?.base + 1;
-        self.queue(&name, Operation::Update { row: 1, values });
-        self.editor.settle(self.collection)?;
-        Ok(Some((name, id, None)))
-    }
-
-    /// Adds a document. False if there is one of that name and `skip` is set.
-    fn create(&mut self, name: &str, text: &str, skip: bool) -> Result<bool> {
-        if self.editor.draft(self.collection, name)?.current.is_some() {
-            return if skip {
-                Ok(false)
-            } else {
-                Err(exists_already(name))
-            };
-        }
-        let plain = merge::create(&self.collection.place(), name, text)?;
-        self.editor.put(self.collection, name, Some(plain))?;
-        Ok(true)
-    }
-
-    fn documents(&mut self, change: Change<'_>) -> Result<Outcome> {
-        let (layout, place) = (self.layout, self.collection.place());
-        let all: Vec<usize> = (0..layout.fields.len()).collect();
-        // `None` where the column is not given.
-        let get = |batch: &Batch, row: usize, columns: &[usize], source: Source| {
-            let at = columns
-                .iter()
-                .position(|&column| layout.fields[column].source == source)?;
-            let name = &layout.fields[columns[at]].name;
-            Some(
-                batch
-                    .get(row, at)
-                    .as_str()
-                    .map(str::to_owned)
-                    .ok_or_else(|| null_in(name, "A document has a name and content.")),
-            )
-        };
-        let required = |value: Option<Result<String>>, name| {
-            value.unwrap_or_else(|| Err(null_in(name, "A document has a name and content.")))
-        };
-        let mut outcome = Outcome::default();
-        match change {
-            Change::Insert {
-                columns,
-                new,
-                skip_conflicts,
-            } => {
-                let mut stored = Batch::new(all.len());
-                for row in 0..new.len() {
-                    let name = required(get(new, row, columns, Source::Doc), "name")?;
-                    let content = required(get(new, row, columns, Source::Content), "content")?;
-                    if self.create(&name, &content, skip_conflicts)? {
-                        self.editor.validate(&place, &name, When::Statement)?;
-                        stored.push_row(layout.fields.iter().map(|f| {
-                            Value::text(if f.source == Source::Doc {
-                                &name
-                            } else {
-                                &content
-                            })
-                        }));
-                    }
-                }
-                outcome = Outcome {
-                    count: stored.len(),
-                    stored: Some(stored),
-                };
-            }
-            Change::Update { columns, old, new } => {
-                for row in 0..old.len() {
-                    let from = required(get(old, row, &all, Source::Doc), "name")?;
-                    let Some(mut plain) =
-                        self.editor.draft(self.collection, &from)?.current.clone()
-                    else {
-                        continue;
-                    };
-                    let to = get(new, row, columns, Source::Doc)
-                        .transpose()?
-                        .unwrap_or_else(|| from.clone());
-                    if to != from {
-                        if self.editor.draft(self.collection, &to)?.current.is_some() {
-                            return Err(exists_already(&to));
-                        }
-                        self.editor.put(self.collection, &from, None)?;
-                        plain = plain.renamed(&to);
-                    }
-                    if let Some(content) = get(new, row, columns, Source::Content).transpose()? {
-                        plain = merge::replace(&place, &to, &plain, &content)?;
-                    }
-                    plain.count_elements(&place)?;
-                    self.editor.put(self.collection, &to, Some(plain))?;
-                    self.editor.validate(&place, &to, When::Statement)?;
-                    outcome.count += 1;
-                }
-            }
-            Change::Delete { old } => {
-                for row in 0..old.len() {
-                    self.editor.put(
-                        self.collection,
-                        &required(get(old, row, &all, Source::Doc), "name")?,
-                        None,
-                    )?;
-                    outcome.count += 1;
-                }
-            }
-        }
-        Ok(outcome)
     }
 }

@@ -4,6 +4,8 @@
 //! keep their numbers, and so their `_id`, until the transaction ends.
 
 mod change;
+mod documents;
+mod insert;
 mod merge;
 mod outline;
 mod render;
@@ -13,14 +15,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use vdb_model::write::ChangedFile;
-use vdb_model::{Error, Flow, Result, SqlState, Table};
+use vdb_model::{Error, Flow, Result, Table};
 
 use crate::doc::{Doc, Place};
 use crate::grammar::{Grammars, When};
 use crate::layout::Layout;
 use crate::read::Scan;
 use crate::text::Plain;
-use change::Anchor;
+use insert::Anchor;
 use rows::{Job, Operation};
 
 /// A document as it is stored, to be changed.
@@ -349,11 +351,4 @@ impl Editor {
             })
             .collect()
     }
-}
-
-fn exists_already(name: &str) -> Error {
-    Error::new(
-        SqlState::UNIQUE_VIOLATION,
-        format!("document \"{name}\" already exists"),
-    )
 }

@@ -22,7 +22,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use vdb_model::filter::{Condition, Test};
-use vdb_model::{Type, Value};
+use vdb_model::{Config, Result, Type, Value};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
 use super::group::{Group, Stored};
@@ -42,6 +42,7 @@ const BLOCK_BYTES: usize = 4 * BLOCK_WORDS + 4;
 const MAX_INDEXED: usize = 32;
 /// With more values than this, reading every group is about as quick as probing.
 const MAX_PROBES: usize = 64;
+const DEFAULT_MEGABYTES: u64 = 1024;
 const TOUCH_AFTER: Duration = Duration::from_secs(60);
 
 /// The folder of cache files, and the most bytes that it may hold.
@@ -51,10 +52,32 @@ pub(crate) struct Cache {
     pub limit: u64,
 }
 
+/// The files that documents' DTDs and entities may be in, and the stamps of those that exist.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Dependencies(Vec<(PathBuf, Option<Stamp>)>);
+
+impl Dependencies {
+    /// `None` if one of them may have changed after `started`, while it was being read.
+    pub fn since<'p>(started: SystemTime, paths: impl Iterator<Item = &'p Path>) -> Option<Self> {
+        let stamped: Vec<_> = paths
+            .map(|path| (path.to_owned(), Stamp::at(path)))
+            .collect();
+        let settled = stamped
+            .iter()
+            .filter_map(|(_, stamp)| *stamp)
+            .all(|stamp| stamp.is_settled(started));
+        settled.then_some(Self(stamped))
+    }
+
+    pub fn are_unchanged(&self) -> bool {
+        self.0.iter().all(|(path, stamp)| Stamp::at(path) == *stamp)
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 struct Footer {
     stamps: u128,
-    consulted: Vec<(PathBuf, Option<Stamp>)>,
+    dependencies: Dependencies,
     /// Each group's offset and number of rows.
     groups: Vec<(u64, u32)>,
     /// For each run of groups, the offset of its index, if it has one.
@@ -108,6 +131,48 @@ fn word(bytes: &[u8], index: usize) -> Option<u32> {
 }
 
 impl Cache {
+    pub fn new(config: &Config) -> Result<Self> {
+        let megabytes = config
+            .options
+            .count("cache_size")?
+            .unwrap_or(DEFAULT_MEGABYTES);
+        Ok(Self {
+            folder: config.cache_dir.join("xml"),
+            limit: megabytes.saturating_mul(1 << 20),
+        })
+    }
+
+    /// The file for `key`. Keys leave stamps out, so that a new version takes the old one's place.
+    pub(super) fn path(&self, key: &impl Serialize, extension: &str) -> Option<PathBuf> {
+        let name = xxh3_128(&postcard::to_stdvec(&(FORMAT, key)).ok()?);
+        Some(self.folder.join(format!("{name:032x}.{extension}")))
+    }
+
+    /// Opens a file of the cache, and notes that it was used.
+    pub(super) fn open(path: &Path) -> Option<File> {
+        let file = File::open(path).ok()?;
+        if file
+            .metadata()
+            .ok()?
+            .modified()
+            .ok()?
+            .elapsed()
+            .is_ok_and(|age| age > TOUCH_AFTER)
+        {
+            let _ = file.set_modified(SystemTime::now());
+        }
+        Some(file)
+    }
+
+    pub(super) fn temporary(&self) -> Option<NamedTempFile> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.folder)
+            .ok()?;
+        NamedTempFile::new_in(&self.folder).ok()
+    }
+
     /// `None` for documents that are not worth caching, or are not files. `table` is a hash of
     /// all else that the rows depend on.
     pub fn slot<'c>(
@@ -127,10 +192,7 @@ impl Cache {
             stamps.update(&buffer);
             buffer.clear();
         }
-        // The name leaves the stamps out, so that a new version takes the old one's place.
-        let name =
-            postcard::to_stdvec(&(FORMAT, table, &docs.first()?.name, &docs.last()?.name)).ok()?;
-        let path = self.folder.join(format!("{:032x}.rows", xxh3_128(&name)));
+        let path = self.path(&(table, &docs.first()?.name, &docs.last()?.name), "rows")?;
         Some(Slot {
             cache: self,
             path,
@@ -164,30 +226,16 @@ impl Cache {
 impl Slot<'_> {
     /// The copy, if there is one and it is current.
     pub fn open(&self) -> Option<Cached<'_>> {
-        let file = File::open(&self.path).ok()?;
-        let metadata = file.metadata().ok()?;
-        let end = metadata.len().checked_sub(8)?;
+        let file = Cache::open(&self.path)?;
+        let end = file.metadata().ok()?.len().checked_sub(8)?;
         let tail = read(&file, end, 8)?;
         let length = word(&tail, 1)?;
         let bytes = read(&file, end.checked_sub(length.into())?, length as usize)?;
         let footer: Footer = postcard::from_bytes(&bytes)
             .ok()
             .filter(|_| checksum(&bytes) == tail[..4])?;
-        if footer.stamps != self.stamps
-            || footer
-                .consulted
-                .iter()
-                .any(|(path, stamp)| Stamp::at(path) != *stamp)
-        {
+        if footer.stamps != self.stamps || !footer.dependencies.are_unchanged() {
             return None;
-        }
-        if metadata
-            .modified()
-            .ok()?
-            .elapsed()
-            .is_ok_and(|age| age > TOUCH_AFTER)
-        {
-            let _ = file.set_modified(SystemTime::now());
         }
         Some(Cached {
             slot: self,
@@ -205,17 +253,9 @@ impl Slot<'_> {
         {
             return None;
         }
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.cache.folder)
-            .ok()?;
         Some(Draft {
             slot: self,
-            file: BufWriter::with_capacity(
-                64 << 10,
-                NamedTempFile::new_in(&self.cache.folder).ok()?,
-            ),
+            file: BufWriter::with_capacity(64 << 10, self.cache.temporary()?),
             written: 0,
             started,
             footer: Footer {
@@ -379,12 +419,13 @@ impl Draft<'_> {
         Some(())
     }
 
-    /// Puts the copy in place, if what `documents` read is still what the stamps say.
-    pub fn finish(mut self, documents: &Documents<'_>) -> Option<()> {
-        let stamped = |path: &PathBuf| (path.clone(), Stamp::at(Path::new(path)));
-        self.footer.consulted = documents.consulted.iter().map(stamped).collect();
-        let mut stamps = self.footer.consulted.iter().filter_map(|(_, stamp)| *stamp);
-        (documents.as_listed && stamps.all(|stamp| stamp.is_settled(self.started))).then_some(())?;
+    /// Puts the copy in place, if what `documents` read is still what the stamps say. Returns its size.
+    pub fn finish(mut self, documents: &Documents<'_>) -> Option<u64> {
+        documents.as_listed.then_some(())?;
+        self.footer.dependencies = Dependencies::since(
+            self.started,
+            documents.consulted.iter().map(PathBuf::as_path),
+        )?;
         match self.footer.groups.len() % RUN_GROUPS {
             0 => {}
             // An index would be larger than the few groups that it could spare.
@@ -400,6 +441,6 @@ impl Draft<'_> {
             .ok()?
             .persist(&self.slot.path)
             .ok()
-            .map(drop)
+            .map(|_| self.written)
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod automaton;
 pub(crate) mod cache;
 mod group;
+mod parsed;
 mod shred;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -18,6 +19,7 @@ use crate::layout::{Layout, Source};
 use crate::text::Plain;
 use cache::{Cache, Slot};
 use group::{Group, Wanted};
+pub use parsed::ParsedCopy;
 use shred::Shredder;
 
 /// A scan of one table.
@@ -28,6 +30,10 @@ pub struct Scan {
     indexed: Vec<usize>,
     /// Bytes of XML parsed.
     parsed: AtomicU64,
+    /// Bytes added to the cache since it was last trimmed.
+    untrimmed: AtomicU64,
+    /// Whether whole documents are read to be written, which a malformed one can be too.
+    for_writing: bool,
 }
 
 impl Scan {
@@ -35,6 +41,7 @@ impl Scan {
     pub fn new(query: &Query, params: &[Param]) -> Result<Self> {
         let (table, select) = query.plain_scan()?;
         let mut scan = Self::of(Layout::new(table)?, select);
+        scan.for_writing = query.lock.is_some();
         scan.wanted.conditions = filter::conditions(&query.filter, params);
         // A document may give more digits, or blanks, than such a column keeps.
         let is_kept_whole =
@@ -60,6 +67,8 @@ impl Scan {
             cache: None,
             indexed,
             parsed: AtomicU64::new(0),
+            untrimmed: AtomicU64::new(0),
+            for_writing: false,
         }
     }
 
@@ -159,10 +168,18 @@ impl Scan {
                 },
             ),
         };
-        if let Some((cache, _)) = self.cache.as_ref().filter(|_| self.parsed() > 0) {
+        self.trim_cache(|_| 0);
+        result.map(|()| flow)
+    }
+
+    /// Trims the cache if more than `slack` of its limit has been added.
+    fn trim_cache(&self, slack: fn(u64) -> u64) {
+        if let Some((cache, _)) = &self.cache
+            && self.untrimmed.load(Ordering::Relaxed) > slack(cache.limit)
+        {
+            self.untrimmed.store(0, Ordering::Relaxed);
             cache.trim();
         }
-        result.map(|()| flow)
     }
 
     fn slot(&self, docs: &[Doc]) -> Option<Slot<'_>> {
@@ -227,7 +244,10 @@ impl Scan {
             }
         }
         let flow = shredder.flush(&mut emit)?;
-        copy.and_then(|copy| copy.finish(&documents));
+        if let Some(bytes) = copy.and_then(|copy| copy.finish(&documents)) {
+            self.untrimmed.fetch_add(bytes, Ordering::Relaxed);
+            self.trim_cache(|limit| limit / 16);
+        }
         Ok(flow)
     }
 
@@ -246,7 +266,14 @@ impl Scan {
                     continue;
                 };
                 self.parsed.fetch_add(doc.size(), Ordering::Relaxed);
-                content = Plain::open(place, &doc.name, bytes)?.checked_text(place)?;
+                let plain = Plain::open(place, &doc.name, bytes)?;
+                if !self.for_writing {
+                    plain.count_elements(place)?;
+                }
+                content = plain.text().trim_start_matches('\u{feff}').to_owned();
+                if self.for_writing && content.contains('\0') {
+                    content = content.replace('\0', "\u{fffd}");
+                }
             }
             for column in &self.wanted.select {
                 batch.push_str(if is_content(column) {

@@ -1,0 +1,42 @@
+//! A BaseX database as a collection, with the tables that a folder of its documents would have.
+//!
+//! Scans run at the server as XQuery. A transaction fetches the documents that it changes, edits
+//! them as files are edited, and commits with one updating query.
+
+mod client;
+mod database;
+mod scan;
+mod session;
+mod write;
+mod xquery;
+
+use vdb_model::{Access, Config, Driver, OptionSpec, Result, Session};
+
+/// The driver for `basex://`.
+pub struct BaseX;
+
+impl Driver for BaseX {
+    fn schemes(&self) -> &'static [&'static str] {
+        &["basex"]
+    }
+
+    fn access(&self) -> Access {
+        Access::Network
+    }
+
+    fn options(&self) -> &'static [OptionSpec] {
+        vdb_source_xml::TABLE_OPTIONS
+    }
+
+    fn writable(&self) -> bool {
+        true
+    }
+
+    fn has_documents(&self) -> bool {
+        true
+    }
+
+    fn connect(&self, config: &Config) -> Result<Box<dyn Session>> {
+        Ok(Box::new(session::BaseXSession::open(config)?))
+    }
+}
