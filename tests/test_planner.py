@@ -1,9 +1,12 @@
 """What the planner sends to a source, and that the answer stays PostgreSQL's."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 
 import pytest
+
+from harness import wait_until
 
 ORDERS = 6000
 CUSTOMERS = 500
@@ -164,6 +167,34 @@ def test_a_column_declared_with_another_type_is_compared_locally(shop):
     expected = shop.column("SELECT id::text FROM copy.orders WHERE round(total) = 100 AND id::text < '2' ORDER BY 1")
     assert expected
     assert shop.column("SELECT id FROM rounded WHERE total = 100 AND id < '2' ORDER BY 1") == expected
+
+
+def test_a_parallel_plan_may_read_a_source_in_its_leader(shop):
+    with shop.connect() as fresh:
+        fresh.run("SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0")
+        sql = "SELECT count(*) FROM {}.orders r JOIN copy.orders l ON l.big = r.big AND md5(l.state) > r.state || ''"
+        assert "Gather" in fresh.plan(sql.format("remote"))
+        assert fresh.value(sql.format("remote")) == fresh.value(sql.format("copy"))
+
+
+def test_an_update_through_a_key_join_is_checked_again_after_a_concurrent_one(shop):
+    shop.run("CREATE TABLE public.dues AS SELECT g AS id, g AS orders, 0 AS paid FROM generate_series(1, 3) g; ANALYZE dues")
+    sql = "UPDATE dues d SET paid = d.paid + o.customer FROM remote.orders o WHERE o.id = d.orders"
+    assert "Key Join" in shop.plan(sql)
+    with shop.connect() as first, shop.connect() as second, ThreadPoolExecutor() as pool:
+        first.run("BEGIN; UPDATE dues SET paid = 100 WHERE id = 1; UPDATE dues SET orders = 3 WHERE id = 2")
+        waiting = pool.submit(second.run, sql)
+        wait_until(lambda: shop.value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+        first.run("COMMIT")
+        waiting.result()
+    assert shop.column("SELECT paid FROM dues ORDER BY id") == [111, 0, 33]
+
+
+def test_a_scan_larger_than_its_spool_survives_a_second_scan(db, mariadb):
+    mariadb.run("CREATE TABLE t (id int PRIMARY KEY, pad text); INSERT INTO t SELECT seq, repeat(seq % 10, 999) FROM seq_1_to_20000")
+    db.attach("m", mariadb.url)
+    sql = "SELECT count(*), sum(id), count(DISTINCT pad), min((SELECT pad FROM m.t WHERE id = o.id * 0 + 7)) FROM m.t o"
+    assert db.rows(sql) == [(20000, 20000 * 20001 // 2, 10, "7" * 999)]
 
 
 def test_numerics_keep_their_digits_and_scale(db, mariadb):

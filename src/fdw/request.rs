@@ -297,19 +297,21 @@ impl Request {
         }
     }
 
-    /// Keeps the rows whose `keys` are in lists of `count` values, sent in `batches`, which match
+    /// Keeps the rows whose `key` is in lists of `count` values, sent in `batches`, which match
     /// `fraction` of the rows.
-    pub fn restrict_to_keys(&mut self, keys: &[Expr], count: f64, batches: f64, fraction: f64) {
+    pub fn restrict_to_keys(&mut self, key: &Expr, count: f64, batches: f64, fraction: f64) {
         let through = |member: &Member| {
-            let own = |key: &Expr| column_of(key, member.alias);
-            let known: Vec<_> = keys.iter().filter_map(own).collect();
-            let lookup = cost::lookup(&member.remote, member.rows, &known)?;
+            let lookup = cost::lookup(
+                &member.remote,
+                member.rows,
+                &[column_of(key, member.alias)?],
+            )?;
             Some(count * (lookup.cost() + lookup.rows * member.follow?))
         };
         let indexed = self.members.iter().filter_map(through).reduce(f64::min);
         let scanned = batches * (self.work + self.rows * cost::HASH_ROW);
         self.work = indexed.map_or(scanned, |indexed| indexed.min(scanned))
-            + count * keys.len() as f64 * cost::KEY
+            + count * cost::KEY
             + (batches - 1.0) * cost::ROUND_TRIP;
         self.rows = (self.rows * fraction).max(1.0);
     }

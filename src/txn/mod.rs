@@ -35,12 +35,21 @@ use crate::pg::{Oid, backend, xact};
 thread_local! {
     /// The transaction's id, once it has used a source.
     static ID: Cell<Option<u128>> = const { Cell::new(None) };
+    /// Ids count on from a random one, since a draw costs more than a lookup by key should.
+    static LAST_ID: Cell<Option<u128>> = const { Cell::new(None) };
     static PARTS: RefCell<Vec<Rc<Part>>> = const { RefCell::new(Vec::new()) };
 }
 
 fn id() -> u128 {
-    let id = ID.get().unwrap_or_else(xact::random_id);
+    let next = || {
+        LAST_ID
+            .get()
+            .and_then(|last| last.checked_add(1))
+            .unwrap_or_else(xact::random_id)
+    };
+    let id = ID.get().unwrap_or_else(next);
     ID.set(Some(id));
+    LAST_ID.set(Some(id));
     id
 }
 

@@ -304,21 +304,29 @@ impl Candidate {
                     usable.push((count / distinct_in_table(root, key.inner), count, expr, at));
                 }
             }
-            usable.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let &(least, count, ..) = usable.first()?;
             let required = request
                 .members
                 .iter()
                 .any(|member| !member.remote.statistics.required.is_empty());
-            // A second list that an index uses too would be crossed with the first.
-            usable.truncate(if required { usable.len() } else { 1 });
-            let exprs: Vec<_> = usable.iter().map(|key| key.2.clone()).collect();
-            let share = least.min(self.batches());
-            request.restrict_to_keys(&exprs, count, self.batches(), share);
-            scan.keys = usable
-                .into_iter()
-                .map(|(_, _, expr, at)| (expr, at))
-                .collect();
+            let restricted = |(share, count, expr, at): &(f64, f64, Expr, usize)| {
+                let (mut request, share) = (request.clone(), share.min(self.batches()));
+                request.restrict_to_keys(expr, *count, self.batches(), share);
+                (request, share, (expr.clone(), *at))
+            };
+            let (best, share, key) = usable
+                .iter()
+                .map(restricted)
+                .min_by(|a, b| a.0.cost(1).total_cmp(&b.0.cost(1)))?;
+            scan.request = best;
+            // One list is enough, since an index that used a second would cross it with the first.
+            scan.keys = if required {
+                usable
+                    .into_iter()
+                    .map(|(_, _, expr, at)| (expr, at))
+                    .collect()
+            } else {
+                vec![key]
+            };
             Some(share)
         }
     }
