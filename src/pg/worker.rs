@@ -34,7 +34,6 @@ fn describe(name: &str, function: &str, database: Oid) -> pg_sys::BackgroundWork
         bgw_flags: (pg_sys::BGWORKER_SHMEM_ACCESS | pg_sys::BGWORKER_BACKEND_DATABASE_CONNECTION)
             as c_int,
         bgw_start_time: pg_sys::BgWorkerStartTime::BgWorkerStart_RecoveryFinished,
-        // The launcher ends cleanly, which unregisters it; only a failure brings it back.
         bgw_restart_time: if database == Oid::INVALID {
             10
         } else {
@@ -155,5 +154,9 @@ extern "C-unwind" fn vdb_launcher_main(_argument: Datum) {
         while !launch_in(database) {
             sleep(Duration::from_millis(200));
         }
+    }
+    // A worker that has exited is not started again after a backend's crash.
+    loop {
+        sleep(Duration::from_secs(3600));
     }
 }
