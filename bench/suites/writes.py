@@ -87,7 +87,6 @@ def replay(
     wrote, written = timed(write)
     for source in sources:
         source.run(";".join(f"TRUNCATE {table}; INSERT INTO {table} SELECT * FROM saved_{table}" for table in tables))
-    # This includes the comparison of all logged rows with which a recovery ends.
     replayed, recovered = timed(lambda: db.rows("SELECT * FROM vdb_recover()"))
     bench.disagreements += written != recovered
     bench.report(title, wrote / replayed, "times as fast as the writes")

@@ -1,6 +1,6 @@
 //! The SQL functions of the redo log and of recovery, and the event triggers on servers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use vdb_commit::{names, record};
 use vdb_model::write::Protocol;
@@ -152,7 +152,15 @@ fn recover(mut subject: Subject, plan: &Plan, report: &mut Report<'_>) -> Result
             detail: "this database now writes and recovers the source".into(),
         });
     }
-    let health = repair::run(&subject, plan, report)?;
+    let mut replayed = HashSet::new();
+    let health = repair::run(&subject, plan, &mut |found| {
+        replayed.extend(
+            found
+                .txn
+                .filter(|_| found.action == "replay" && !plan.dry_run),
+        );
+        report(found);
+    })?;
     if let (Health::Behind, Some(until), false) = (health, plan.until, plan.dry_run) {
         let detail = format!(
             "it lacks transactions after serial {until}: replay them, or accept the source with vdb_resolve()"
@@ -168,7 +176,7 @@ fn recover(mut subject: Subject, plan: &Plan, report: &mut Report<'_>) -> Result
         return Ok(());
     }
     let mut tables = BTreeMap::new();
-    verify::run(&subject, &subject.look()?, &mut |found| {
+    verify::run(&subject, &subject.look()?, &replayed, &mut |found| {
         let (rows, first) = tables.entry(found.table).or_insert((0, i64::MAX));
         (*rows, *first) = (*rows + 1, found.serial.min(*first));
     })?;
@@ -281,7 +289,7 @@ fn vdb_verify(call: &mut Call) -> Result<()> {
     sources.retain(|source| subject::has_entries(&source.name, false));
     each_subject(&sources, &mut |source, subject| {
         let subject = subject?;
-        verify::run(&subject, &subject.look()?, &mut |found| {
+        verify::run(&subject, &subject.look()?, &HashSet::new(), &mut |found| {
             let (table, key) = (Value::text(found.table), Value::text(found.key));
             call.emit(&[
                 Value::text(&source.name),

@@ -334,13 +334,24 @@ impl<'a> Replayer<'a> {
             return Ok(());
         }
         let table = self.tables.get(link, layout)?;
+        let writable = |at: &usize| table.columns[*at].generated != Some(Generated::Always);
+        // The source's own constraints tell whether an insert conflicts.
+        let blind = record.operation == Operation::Insert
+            && (self.mode == Mode::Stop || layout.key.is_empty());
+        if blind && record.columns.iter().all(writable) {
+            let change = Change::Insert {
+                columns: &record.columns,
+                new: &record.new,
+                skip_conflicts: false,
+            };
+            return with_writer(link, |writer| {
+                writer.apply(&table, change, false).map(|_| ())
+            });
+        }
         let (key, width) = (layout.identity(), layout.columns.len());
         let rows: Vec<_> = (0..record.len())
             .map(|row| (record.before(row), record.after(row)))
             .collect();
-        // The source's own constraints tell whether an insert conflicts.
-        let blind = record.operation == Operation::Insert
-            && (self.mode == Mode::Stop || layout.key.is_empty());
         let sought: Vec<_> = rows
             .iter()
             .filter_map(|(before, after)| before.as_deref().or(after.as_deref()))
@@ -349,7 +360,6 @@ impl<'a> Replayer<'a> {
             .then(|| Found::look_up(link, &table, layout, &key, &sought, true))
             .transpose()?;
 
-        let writable = |at: &usize| table.columns[*at].generated != Some(Generated::Always);
         let all: Vec<_> = (0..width).filter(writable).collect();
         let given: Vec<_> = record.columns.iter().copied().filter(writable).collect();
         let inserted = if record.operation == Operation::Insert {

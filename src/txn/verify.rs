@@ -61,7 +61,13 @@ fn owned(row: Vec<Value<'_>>) -> Row {
 }
 
 /// Reports the differences. One that a commit beside it explains is left out.
-pub fn run(subject: &Subject, look: &Look, report: &mut dyn FnMut(Difference)) -> Result<()> {
+/// The rows that the `replayed` transactions wrote last were checked a moment ago, and are not again.
+pub fn run(
+    subject: &Subject,
+    look: &Look,
+    replayed: &HashSet<u128>,
+    report: &mut dyn FnMut(Difference),
+) -> Result<()> {
     let id = subject.identity.id;
     if let Protocol::Files(folder) = &subject.protocol {
         let hash = |hash: Option<u128>| hash.map(|hash| format!("{{\"hash\": \"{hash:032x}\"}}"));
@@ -81,17 +87,7 @@ pub fn run(subject: &Subject, look: &Look, report: &mut dyn FnMut(Difference)) -
         return Ok(());
     }
     // What the source showed was committed by then, so it is in the log when this reads it.
-    let under_way = look
-        .survey
-        .entries
-        .iter()
-        .find(|entry| !look.survey.has_ended(entry.serial, entry.txn));
-    let first = under_way.map_or(i64::MAX, |entry| entry.serial).min(
-        look.survey
-            .checkpoint
-            .max(look.diagnosis.checkpoint.unwrap_or(0))
-            + 1,
-    );
+    let first = look.survey.checkpoint + 1;
     let mut held_back = Vec::new();
     let mut release = |held_back: &mut Vec<(u128, Difference)>| {
         let mut touched = HashSet::new();
@@ -113,7 +109,7 @@ pub fn run(subject: &Subject, look: &Look, report: &mut dyn FnMut(Difference)) -
         Ok(())
     };
     let mut released = Ok(());
-    compare(subject, look, true, &mut |_, row, difference| {
+    compare(subject, look, replayed, true, &mut |_, row, difference| {
         held_back.push((row, difference));
         if held_back.len() >= 10 * LOOKUP_ROWS && released.is_ok() {
             released = release(&mut held_back);
@@ -139,15 +135,22 @@ pub fn differing_tables(
     look: &Look,
 ) -> Result<HashSet<(Option<String>, String)>> {
     let mut tables = HashSet::new();
-    compare(subject, look, false, &mut |layout, _, _| {
-        tables.insert((layout.schema.clone(), layout.name.clone()));
-    })?;
+    compare(
+        subject,
+        look,
+        &HashSet::new(),
+        false,
+        &mut |layout, _, _| {
+            tables.insert((layout.schema.clone(), layout.name.clone()));
+        },
+    )?;
     Ok(tables)
 }
 
 fn compare(
     subject: &Subject,
     look: &Look,
+    replayed: &HashSet<u128>,
     allow_cascades: bool,
     visit: &mut dyn FnMut(&Layout, u128, Difference),
 ) -> Result<()> {
@@ -157,6 +160,10 @@ fn compare(
         &[log::uuid(id)],
     );
     let first = baseline.first().map_or(0, |row| log::number(&row[0])) + 1;
+    let mut entries = log::entries(id, first, look.survey.horizon, false);
+    if entries.all(|entry| replayed.contains(&entry.txn)) {
+        return Ok(());
+    }
     let mut verifier = Verifier {
         subject,
         tables: Tables::default(),
@@ -180,7 +187,7 @@ fn compare(
                     entry.serial
                 )
             });
-            verifier.note(entry.serial, &record)
+            verifier.note(entry.serial, &record, !replayed.contains(&entry.txn))
         })?;
     }
     std::mem::take(&mut verifier.waiting)
@@ -189,7 +196,7 @@ fn compare(
 }
 
 impl Verifier<'_> {
-    fn note(&mut self, serial: i64, record: &Record) -> Result<()> {
+    fn note(&mut self, serial: i64, record: &Record, in_question: bool) -> Result<()> {
         if replay::is_only_read(&self.subject.link, &record.layout) {
             return Ok(());
         }
@@ -205,7 +212,10 @@ impl Verifier<'_> {
                 .filter_map(|(present, image)| Some((present, image?)))
             {
                 // Without a key, a row that equals a deleted one may well be there.
-                if !self.seen.contains_key(&id) && (present || !layout.key.is_empty()) {
+                if in_question
+                    && !self.seen.contains_key(&id)
+                    && (present || !layout.key.is_empty())
+                {
                     waiting.push(Expected {
                         serial,
                         row: owned(row),
