@@ -65,7 +65,12 @@ class World:
                 server.start()
                 self.books[name].session.reconnect()
         stopped.session.close()
+        self.reconnect()
+
+    def reconnect(self):
         self.db.reconnect()
+        for name in self.servers:
+            self.books[name].await_disconnects()
 
     def check(self, committed):
         """Recovers, and checks that every source has the last transaction once, or that none has."""
@@ -148,6 +153,7 @@ def test_a_lost_request_or_answer_leaves_all_or_nothing(world, name, request_tex
     (world.db.run if committed else world.db.error)(world.transaction())
     assert world.proxies[name].triggered.is_set()
     assert any(f'not yet at source "{name}"' in notice for notice in world.db.notices)
+    world.reconnect()
     world.check(committed)
 
 
@@ -158,6 +164,7 @@ def test_recovery_leaves_a_live_commit_alone(world, point):
         assert world.db.rows("SELECT * FROM vdb_recover(%s)", name) == []
         assert world.books[name].prepared()
     stopped.resume()
+    stopped.session.close()
     assert stopped.error is None
     world.check(committed=True)
 
@@ -170,6 +177,8 @@ def test_a_writer_that_read_past_a_lost_commit_must_retry(world):
     stopped.resume()
     assert stopped.error is None
     assert late.error("COMMIT").sqlstate == "40001"
+    late.close()
+    stopped.session.close()
     world.check(committed=True)
 
 
@@ -188,7 +197,8 @@ def test_the_worker_finishes_the_other_sources_and_retries_one_that_is_down(worl
     world.proxies["mariadb"].refusing = True
     assert world.db.rows("SELECT txn, action FROM vdb_recover('mariadb')") == [(None, "unreachable")]
     world.db.run("ALTER SYSTEM SET vdb.recovery_worker = on")
-    world.db.run("SELECT pg_reload_conf(); SET vdb.recovery_worker = on")
+    world.db.run("SELECT pg_reload_conf()")
+    wait_until(lambda: world.db.value("SHOW vdb.recovery_worker") == "on", "the setting")
     world.db.run("SELECT * FROM lite.account")
     others = [books for name, books in world.books.items() if name != "mariadb"]
     wait_until(lambda: all(world.number in books.transfers() for books in others), "the worker")

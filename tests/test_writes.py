@@ -270,3 +270,13 @@ def test_an_account_that_cannot_make_the_marker_table_is_told_the_ways_on(db, ma
     db.run(books.booking("m", 2))
     assert books.transfers() == [2]
     assert db.rows("SELECT * FROM vdb.redo_log") == db.rows("SELECT * FROM vdb_recover()") == []
+
+
+def test_a_delete_that_misses_its_rows_is_an_error_unless_a_cascade_took_them(db, mariadb):
+    mariadb.run("""CREATE TABLE tree (id int PRIMARY KEY, up int, FOREIGN KEY (up) REFERENCES tree (id) ON DELETE CASCADE);
+                   CREATE TABLE fine (id decimal(4,3) PRIMARY KEY);
+                   INSERT INTO tree VALUES (1, NULL), (2, 1); INSERT INTO fine VALUES (1.234)""")
+    db.attach("m", mariadb.url)
+    db.run("DELETE FROM m.tree; ALTER FOREIGN TABLE m.fine ALTER id TYPE numeric(2,1)")
+    assert mariadb.rows("SELECT * FROM tree") == []
+    assert db.error("DELETE FROM m.fine").sqlstate == "27000"

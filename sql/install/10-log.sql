@@ -179,4 +179,4 @@ ALTER EVENT TRIGGER vdb_survey_servers ENABLE ALWAYS;
 ALTER EVENT TRIGGER vdb_guard_servers ENABLE ALWAYS;
 
 -- The log holds row data.
-REVOKE ALL ON FUNCTION vdb_recover, vdb_resolve, vdb_checkpoint, vdb_verify, vdb.unresolved FROM PUBLIC;
+REVOKE ALL ON FUNCTION vdb_recover, vdb_resolve, vdb_checkpoint, vdb_verify, vdb.unresolved, vdb.log_rows FROM PUBLIC;

@@ -121,7 +121,7 @@ pub fn reset(server: Oid, health: Health) {
     with_notes(server, |notes| {
         *notes = Notes {
             health: health as u8,
-            doubts: notes.doubts.wrapping_add(1),
+            doubts: notes.doubts.wrapping_add(u32::from(health != Health::New)),
             ..Notes::default()
         }
     });

@@ -11,7 +11,7 @@ use vdb_commit::journal::Journal;
 use vdb_commit::record::{self, Operation};
 use vdb_model::interrupt::Interrupt;
 use vdb_model::write::{Outcome, Protocol, Writer};
-use vdb_model::{Branch, Error, Result, SqlState, Value};
+use vdb_model::{Action, Branch, Error, Result, SqlState, Value};
 
 use super::queue::{Bulk, Queue, Rows, Target};
 use super::{health, identity, level, log, with_writer};
@@ -272,7 +272,7 @@ impl Part {
         let outcome = with_writer(&self.link, |writer| {
             writer.apply(&target.table, change, returning)
         })?;
-        if outcome.count < rows.len() && !self.may_find_fewer(target) {
+        if outcome.count < rows.len() && !self.may_find_fewer(target)? {
             let message = format!(
                 "could not find {} of the rows to {} in \"{}\"",
                 rows.len() - outcome.count,
@@ -280,7 +280,7 @@ impl Part {
                 target.table.name
             );
             return Err(self.link.source.blame(Error::new(SqlState(*b"27000"), message))
-                .with_detail("The same statement has already changed them, or a column that identifies them is declared with a type that alters its values.")
+                .with_detail("A trigger at the source or the same statement has changed or kept them, or a column that identifies them is declared with a type that alters its values.")
                 .with_hint("Give the table a key, and declare its columns with the source's types."));
         }
         self.record(target, level, rows, &outcome);
@@ -292,19 +292,21 @@ impl Part {
             .set(self.written.get().or(Some(level)).min(Some(level)));
     }
 
-    fn is_files(&self) -> bool {
-        self.writing()
-            .is_some_and(|writing| matches!(writing.protocol, Protocol::Files(_)))
-    }
-
-    fn may_find_fewer(&self, target: &Target) -> bool {
-        match target.operation {
+    fn may_find_fewer(&self, target: &Target) -> Result<bool> {
+        Ok(match target.operation {
             // The source's own triggers and rules may turn rows away.
             Operation::Insert => true,
             Operation::Update => false,
             // An earlier row may have taken later ones with it.
-            Operation::Delete => self.is_files() || !target.layout.key.is_empty(),
-        }
+            Operation::Delete if self.link.source.driver.has_documents() => true,
+            Operation::Delete => {
+                let table = self
+                    .link
+                    .imported(target.table.schema.as_deref(), &target.table.name)?;
+                let keys = table.unwrap_or_default().foreign_keys;
+                keys.iter().any(|key| key.on_delete == Action::Cascade)
+            }
+        })
     }
 
     fn record(&self, target: &Target, level: u32, rows: &Rows, outcome: &Outcome) {

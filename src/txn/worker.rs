@@ -1,7 +1,7 @@
 //! The background worker of a database. It finishes what is decided, makes checkpoints, and exits
 //! when nothing is left to retry.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use vdb_model::{Error, Result, Session, SqlState};
@@ -42,7 +42,8 @@ pub fn run() {
         worker::transaction(|| Lock::new(Purpose::Worker, DATABASE, 0).try_hold())
     {
         let (mut answered, mut pause, mut warned) = (calls(), FIRST_PAUSE, HashSet::new());
-        while settings::RECOVERY_WORKER.get() && !round(&mut warned) {
+        let mut doubts = HashMap::new();
+        while settings::RECOVERY_WORKER.get() && !round(&mut warned, &mut doubts) {
             worker::sleep(pause);
             pause = if calls() == answered {
                 (pause * 2).min(LONGEST_PAUSE)
@@ -59,7 +60,7 @@ pub fn run() {
 }
 
 /// Goes over the sources once; false if one is worth another try.
-fn round(warned: &mut HashSet<Oid>) -> bool {
+fn round(warned: &mut HashSet<Oid>, doubts: &mut HashMap<Oid, u32>) -> bool {
     let needs_care = |source: &Source| {
         identity::original(source).is_some() && health::get(source.server) != Health::New
     };
@@ -81,6 +82,10 @@ fn round(warned: &mut HashSet<Oid>) -> bool {
             {
                 pg::warn(&error.at("vdb could not recover"));
             }
+            // A source may still be carrying out the prepare that a lost connection sent last, so
+            // each new doubt gets a second look.
+            let now = health::notes(source.server).doubts;
+            done &= doubts.insert(source.server, now).unwrap_or(0) == now;
             done &= match health::get(source.server) {
                 Health::Unknown => !subject::has_entries(&source.name, true),
                 health => health != Health::Unsettled,

@@ -18,7 +18,7 @@ from harness.sqlite import SQLite
 ACCOUNTS = range(1, 9)
 OPENING = 1000
 LONG = bool(os.environ.get("VDB_LONG_TESTS"))
-"""Whether to run every combination of faults, which takes about an hour."""
+"""Whether to run every combination of faults, which is slow."""
 
 
 class Books:
@@ -66,6 +66,13 @@ class SqlBooks(Books):
             return []
         listing = "XA RECOVER" if isinstance(self.session, MySQLSession) else "SELECT gid FROM pg_prepared_xacts"
         return list(self.session.rows(listing))
+
+    def await_disconnects(self) -> None:
+        """Waits until a server has done what lost connections last asked of it."""
+        sessions = "information_schema.processlist WHERE db = database()"
+        if isinstance(self.session, Session):
+            sessions = "pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'"
+        wait_until(lambda: self.session.value(f"SELECT count(*) FROM {sessions}") == 1, "lost connections to end")
 
 
 class XmlBooks(Books):
