@@ -50,6 +50,27 @@ def test_timeout_stops_the_remote_query_and_keeps_the_transaction(request, db, k
     assert source.direct.column("SELECT id FROM t ORDER BY id") == [1, 2, 3]
 
 
+@pytest.mark.parametrize("kind", SERVERS)
+def test_timeout_stops_a_wait_for_a_row_lock(request, db, kind):
+    source = with_table(request, db, kind, lock_timeout=600)
+    source.direct.connect().run("BEGIN; SELECT * FROM t WHERE id = 1 FOR UPDATE")
+    db.run("BEGIN; INSERT INTO s.t VALUES (2); SAVEPOINT a; SET LOCAL statement_timeout = 500")
+    assert db.error("SELECT * FROM s.t FOR UPDATE").sqlstate == "57014"
+    db.run("ROLLBACK TO a; COMMIT")
+    assert source.direct.column("SELECT id FROM t ORDER BY id") == [1, 2]
+
+
+def test_postgres_locking_scan_that_ends_early_keeps_the_transaction(db, postgres):
+    postgres.run("""CREATE TABLE t (id int PRIMARY KEY, body text);
+                    INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 1000) n;
+                    CREATE VIEW slow AS SELECT * FROM t WHERE id < 1000 OR pg_sleep(0.3) IS NULL""")
+    db.attach("s", postgres.url)
+    db.run("BEGIN; INSERT INTO s.t VALUES (0, '')")
+    assert len(db.rows("SELECT body FROM s.slow WHERE random() < 2 LIMIT 1 FOR UPDATE")) == 1
+    db.run("COMMIT")
+    assert postgres.value("SELECT count(*) FROM t") == 1001
+
+
 def test_timeout_stops_a_wait_for_an_odbc_driver(request, db):
     source = with_table(request, db, "odbc-postgres")
     source.create(f"CREATE VIEW endless AS {ENDLESS['postgres']}")

@@ -243,6 +243,22 @@ def test_sqlite_deferred_key_fails_before_postgresql_commits(db, sqlite):
     assert sqlite.column("SELECT id FROM child ORDER BY id") == [1, 9]
 
 
+def test_sqlite_rows_are_logged_as_triggers_leave_them(db, sqlite):
+    sqlite.run("""CREATE TABLE t (id integer PRIMARY KEY, n int, edits int DEFAULT 0);
+                  CREATE TRIGGER counted AFTER UPDATE OF n ON t BEGIN UPDATE t SET edits = edits + 1 WHERE id = new.id; END""")
+    db.attach("s", sqlite.url)
+    db.run("INSERT INTO s.t (n) VALUES (1), (2)")
+    assert db.rows("UPDATE s.t SET n = n + 1 RETURNING *") == [(1, 2, 1), (2, 3, 1)]
+    assert db.rows("SELECT * FROM vdb_verify()") == []
+
+
+def test_sqlite_key_that_is_null_identifies_no_row(db, sqlite):
+    sqlite.run("CREATE TABLE t (code text PRIMARY KEY, n int); INSERT INTO t VALUES (NULL, 1), (NULL, 2), ('a', 1)")
+    db.attach("s", sqlite.url)
+    db.run("DELETE FROM s.t WHERE n + random() < 2")
+    assert sqlite.rows("SELECT * FROM t") == [(None, 2)]
+
+
 def test_sqlite_file_that_is_missing_or_something_else(db, folder):
     assert db.error("SELECT vdb_attach('s', %s)", f"sqlite://{folder}/none.db").sqlstate == "58P01"
     assert not (folder / "none.db").exists()

@@ -33,6 +33,8 @@ fn local_type(code: i16, name: &str, size: f64, scale: Option<f64>, product: Pro
         (-10..=-8 | -1 | 1 | 12, Product::Sqlite) => Type::Text,
         (_, Product::Postgres) if name == "bool" => Type::Bool,
         (_, Product::Postgres) if name == "timestamptz" => Type::TimestampTz,
+        // Its driver calls a number without a precision a float.
+        (6 | 8, Product::Oracle) if name == "number" => Type::Numeric(None),
         (-7, Product::MySql) if name.contains("int") => Type::Int2,
         (-7, _) => Type::Bool,
         (-6, _) => Type::Int2,

@@ -7,6 +7,8 @@ use vdb_model::{
 
 /// The fact, if set, that triggers may change what is written to a table.
 pub const HAS_TRIGGERS: &str = "triggers";
+/// The fact, if set, that they do so only after RETURNING has shown the row.
+pub const HAS_LATE_TRIGGERS: &str = "late triggers";
 /// The fact that holds the reason why a table cannot be written.
 pub const UNWRITABLE: &str = "unwritable";
 /// The fact that holds the source's estimate of the number of rows.

@@ -121,6 +121,9 @@ pub trait Connection: Send + Sized + 'static {
         Ok(())
     }
 
+    /// A rollback is coming, so a locking query that was interrupted need not run to its end.
+    fn give_up_locking(&mut self) {}
+
     /// Streams the first columns of the result, decoded as `types`.
     fn query(&mut self, sql: &Sql, types: &[Type], sink: &mut Sink<'_>) -> Result<()>;
 

@@ -4,7 +4,9 @@ use rusqlite::{Params, Row};
 use vdb_model::{
     Action, Catalog, Column, ForeignKey, Generated, ImportRequest, Native, Result, Table, Type,
 };
-use vdb_source_sql::catalog::{self, Described, HAS_TRIGGERS, UNWRITABLE, Uniqueness};
+use vdb_source_sql::catalog::{
+    self, Described, HAS_LATE_TRIGGERS, HAS_TRIGGERS, UNWRITABLE, Uniqueness,
+};
 use vdb_source_sql::ddl::Definitions;
 use vdb_source_sql::quoted;
 
@@ -175,10 +177,13 @@ fn table(file: &File, entry: &Entry, with_rows: bool) -> rusqlite::Result<Descri
     }
     let triggers =
         "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE";
-    if file.prepare_cached(triggers)?.exists([&entry.name])? {
+    let definitions = Definitions::parse(&entry.sql, false);
+    // A constraint's ON CONFLICT clause may skip a row, or replace a NULL.
+    if file.prepare_cached(triggers)?.exists([&entry.name])? || definitions.mentions("CONFLICT") {
         described.table.facts.set(HAS_TRIGGERS, "");
+        described.table.facts.set(HAS_LATE_TRIGGERS, "");
     }
-    described.table.checks = Definitions::parse(&entry.sql, false).checks();
+    described.table.checks = definitions.checks();
     described.table.foreign_keys = foreign_keys(file, &entry.name)?;
     described.statistics.rows = with_rows.then(|| row_count(file, &entry.name)).flatten();
     add_indexes(file, &mut described)?;

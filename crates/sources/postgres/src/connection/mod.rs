@@ -136,7 +136,7 @@ impl Connection for PgConnection {
     }
 
     fn health(&mut self) -> Health {
-        if self.cancel.is_none() {
+        if self.cancel.is_none() && !self.awaited.contains(&Answer::Read) {
             self.socket.notice_closing();
         }
         if self.socket.is_closed() {
@@ -241,7 +241,17 @@ impl Connection for PgConnection {
     }
 
     fn query(&mut self, sql: &Sql, types: &[Type], sink: &mut Sink<'_>) -> Result<()> {
-        self.exchange(|connection| connection.run_query(sql, types, sink))
+        match self.run_query(sql, types, sink) {
+            // Its caller may just have rows enough, and cancelling would fail the transaction.
+            Err(error) if sql.locks && error.state == SqlState::CANCELED => Err(error),
+            outcome => self.exchange(|_| outcome),
+        }
+    }
+
+    fn give_up_locking(&mut self) {
+        if self.awaited.contains(&Answer::Read) {
+            self.abandon();
+        }
     }
 
     fn execute(

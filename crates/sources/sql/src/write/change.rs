@@ -5,8 +5,8 @@ use std::sync::Arc;
 use vdb_model::write::{Change, Outcome};
 use vdb_model::{Batch, Error, Expr, Generated, Result, SqlState, Table, Type, Value};
 
-use super::read_back::ReadBack;
-use crate::catalog::{HAS_TRIGGERS, UNWRITABLE, native_query};
+use super::read_back::{self, ReadBack};
+use crate::catalog::{HAS_LATE_TRIGGERS, HAS_TRIGGERS, UNWRITABLE, native_query};
 use crate::render::Renderer;
 use crate::{Connection, Dialect, Effect, Health, Term, Want};
 
@@ -45,6 +45,16 @@ impl<'a, C: Connection> Target<'a, C> {
     }
 
     pub fn apply(&mut self, change: Change<'_>, returning: bool) -> Result<Outcome> {
+        let mut outcome = self.write(change, returning)?;
+        if let (Some(rows), Some(_)) =
+            (&mut outcome.stored, self.table.facts.get(HAS_LATE_TRIGGERS))
+        {
+            *rows = read_back::refreshed(self.connection, self.table, rows)?;
+        }
+        Ok(outcome)
+    }
+
+    fn write(&mut self, change: Change<'_>, returning: bool) -> Result<Outcome> {
         match change {
             Change::Insert {
                 columns,
@@ -294,23 +304,31 @@ impl<'a, C: Connection> Target<'a, C> {
     ) -> Result<Effect> {
         let key = self.table.row_key();
         let all: Vec<usize> = (0..self.table.columns.len()).collect();
-        let matched = key.as_deref().unwrap_or(&all);
+        // A key with a NULL identifies nothing. SQLite allows one, and a zero date reads as one.
+        let key_of = |row: usize| {
+            key.as_deref()
+                .filter(|key| key.iter().all(|&at| !old.get(row, at).is_null()))
+        };
         let all_types = self.types(all.iter().copied());
         let (suffix, want) = if returning {
             (self.returning_clause(), Want::Rows(&all_types))
         } else {
             (String::new(), Want::Count)
         };
-        let nulls = |row: usize| matched.iter().map(move |&at| old.get(row, at).is_null());
+        let matched = |row: usize| {
+            let columns = key_of(row).unwrap_or(&all).iter();
+            columns.map(move |&at| (at, old.get(row, at).is_null()))
+        };
         let mut total = Effect {
             rows: Batch::new(all.len()),
             ..Effect::default()
         };
         // Each run of rows with NULLs in the same columns shares a statement.
         let rows: Vec<usize> = (0..old.len()).collect();
-        for run in rows.chunk_by(|&a, &b| nulls(a).eq(nulls(b))) {
+        for run in rows.chunk_by(|&a, &b| matched(a).eq(matched(b))) {
+            let key = key_of(run[0]);
             let (mut given, mut tests) = (Vec::new(), Vec::new());
-            for (&at, null) in matched.iter().zip(nulls(run[0])) {
+            for (at, null) in matched(run[0]) {
                 let term = self.term(at);
                 if null {
                     tests.push(format!("{} IS NULL", term.sql));

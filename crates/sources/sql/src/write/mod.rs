@@ -148,6 +148,7 @@ impl<C: Connection> Writer for SqlSession<C> {
 
     fn rollback_to(&mut self, id: u32) -> Result<()> {
         self.guarded(|session| {
+            session.connection.give_up_locking();
             // An insert that is still running is undone too, and so its error no longer counts.
             if let Err(error) = session.connection.settle_writes()
                 && session.connection.health() != Health::Sound
@@ -218,6 +219,7 @@ impl<C: Connection> Writer for SqlSession<C> {
         if self.open == Open::Nothing {
             return Ok(());
         }
+        self.connection.give_up_locking();
         // Whatever is still running is undone with the rest.
         let pending = self.connection.settle_writes();
         if self.connection.health() != Health::Closed {

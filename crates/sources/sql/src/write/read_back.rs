@@ -70,6 +70,32 @@ pub fn lookup(
     collect(connection, &sql, &types_of(&query.select))
 }
 
+/// The rows as they now are. One that its key no longer finds stays as it was.
+pub fn refreshed(connection: &mut impl Connection, table: &Table, rows: &Batch) -> Result<Batch> {
+    let Some(key) = table.row_key().filter(|_| !rows.is_empty()) else {
+        return Ok(rows.clone());
+    };
+    let key_of = |rows: &Batch, row| -> Option<Vec<String>> {
+        key.iter()
+            .map(|&at| print(&rows.get(row, at), &table.columns[at].ty))
+            .collect()
+    };
+    let mut keys = Batch::new(key.len());
+    (0..rows.len()).for_each(|row| keys.push_row(key.iter().map(|&at| rows.get(row, at))));
+    let found = lookup(connection, table, &key, &keys, false)?;
+    let places: HashMap<_, _> = (0..found.len())
+        .filter_map(|row| Some((key_of(&found, row)?, row)))
+        .collect();
+    let mut now = Batch::new(rows.width());
+    for row in 0..rows.len() {
+        match key_of(rows, row).and_then(|key| places.get(&key)) {
+            Some(&place) => now.push_row(found.row(place)),
+            None => now.push_row(rows.row(row)),
+        }
+    }
+    Ok(now)
+}
+
 /// A search for rows that are about to be written.
 pub struct ReadBack<'a> {
     table: &'a Table,
