@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from xml.etree.ElementTree import canonicalize
 
-from saxonche import PySaxonProcessor
+from saxonche import PySaxonProcessor  # type: ignore[import-not-found]
 
 from driver import Bench
 from harness import BaseX, Session, give, shared
