@@ -48,6 +48,7 @@ def run(bench: Bench) -> None:
                                 concat('note ', seq) FROM seq_1_to_{bench.size(1_000_000)};
         ANALYZE TABLE sale, store""")
     db.attach("shop", source.url)
+    db.run("SELECT vdb_xquery(%s)", f"{ROWS}[1]")
     # A digest keeps the client's work out of the times.
     digest = "SELECT count(*), sum(hashtext(r)) FROM ({}) result(r)"
     for title, (sql, xquery) in PAIRS.items():

@@ -39,11 +39,17 @@ pub struct Call {
     rows: Option<Rows>,
 }
 
+/// The values of rows that were added are freed once they take more.
+const SCRATCH_BYTES: usize = 1 << 16;
+
 /// The result of a function that returns a set.
 struct Rows {
     store: *mut pg_sys::Tuplestorestate,
     descriptor: pg_sys::TupleDesc,
     builders: Vec<Builder>,
+    /// The row being added.
+    datums: Vec<Datum>,
+    nulls: Vec<bool>,
     scratch: Scratch,
 }
 
@@ -183,25 +189,24 @@ impl Call {
         assert_eq!(row.len(), rows.builders.len());
         backend::process_interrupts();
         rows.scratch.run(|| {
-            let built = rows
-                .builders
-                .iter_mut()
-                .zip(row)
-                .map(|(builder, value)| builder.value(value));
-            let (mut datums, mut nulls): (Vec<_>, Vec<_>) = built
-                .map(|d| (d.unwrap_or(Datum::null()), d.is_none()))
-                .unzip();
+            for (at, (builder, value)) in rows.builders.iter_mut().zip(row).enumerate() {
+                let built = builder.value(value);
+                (rows.datums[at], rows.nulls[at]) =
+                    (built.unwrap_or(Datum::null()), built.is_none());
+            }
             // SAFETY: there is a datum of the right type for each column, and the store copies them.
             unsafe {
                 pg_sys::tuplestore_putvalues(
                     rows.store,
                     rows.descriptor,
-                    datums.as_mut_ptr(),
-                    nulls.as_mut_ptr(),
+                    rows.datums.as_mut_ptr(),
+                    rows.nulls.as_mut_ptr(),
                 )
             };
         });
-        rows.scratch.reset();
+        if rows.scratch.allocated() > SCRATCH_BYTES {
+            rows.scratch.reset();
+        }
     }
 }
 
@@ -233,6 +238,8 @@ impl Rows {
                     .into_iter()
                     .map(builder)
                     .collect(),
+                datums: vec![Datum::null(); (*set.setDesc).natts as usize],
+                nulls: vec![false; (*set.setDesc).natts as usize],
                 scratch: Scratch::new(),
             })
         }
