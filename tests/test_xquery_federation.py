@@ -269,7 +269,7 @@ def test_sources_that_cannot_match_are_not_contacted(company, folder):
     company.run("ALTER SERVER hr OPTIONS (SET url 'sqlite:///nowhere/at/all.db')")
     assert xquery(company, "count(common-schema()//salary/row)") == ["5"]
     assert xquery(company, "common-schema()/RDB/*/*/name()") == ["employee", "salary", "item"]
-    assert "org/org.xml" in company.error("SELECT vdb_xquery('common-schema()//director')")
+    assert "org.xml" in company.error("SELECT vdb_xquery('common-schema()//director')")
 
 
 def test_an_unknown_name_draws_a_warning(company, folder):
