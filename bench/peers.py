@@ -15,7 +15,7 @@ from harness.postgres import Session
 from harness.queries import Row
 
 # A peer that needs longer is stopped, and counted as having taken this long.
-PATIENCE_SECONDS = 20
+PATIENCE_SECONDS = 5
 
 Engine = Callable[[str], list[Row] | None]
 
@@ -30,6 +30,7 @@ def duck(source: MySQLSession | None = None, port: int | None = None) -> duckdb.
         account = f"user={mysql.USER} password={mysql.PASSWORD} database={source.name}"
         address = f"host=127.0.0.1 port={port or source.server.port}"
         connection.execute(f"ATTACH '{address} {account}' AS remote (TYPE mysql)")
+        connection.execute(f"SET search_path = 'memory.main,remote.{source.name}'")
     return connection
 
 

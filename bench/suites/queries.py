@@ -20,8 +20,8 @@ def run(bench: Bench) -> None:
     duck = peers.duck(mariadb)
     data = tpch.Data(duck, bench.folder, 0.2 * bench.scale)
     data.load(db, tpch.LOCAL)
-    for table in tpch.KEYS:
-        duck.execute(f"CREATE VIEW {table} AS FROM {'remote' if table in tpch.REMOTE else 'tpch'}.{table}")
+    for table in tpch.LOCAL:
+        duck.execute(f"CREATE VIEW {table} AS FROM tpch.{table}")
     for title, source, wrapper in [("MariaDB", mariadb, "mysql_fdw"), ("PostgreSQL", postgres, "postgres_fdw")]:
         data.load(source, tpch.REMOTE)
         db.attach(f"vdb_{wrapper}", source.url)

@@ -45,7 +45,6 @@ def run(bench: Bench) -> None:
         db.attach(f"vdb_{place}", source.url_at(port))
         peers.wrap(db, f"fdw_{place}", source, port)
         peer = peers.duck(source, port)
-        peer.execute("CREATE VIEW clicks AS FROM remote.clicks")
         for table in ("users", "pages"):
             peer.execute(f"CREATE TABLE {table} ({TABLES[table]}); INSERT INTO {table} {rows[table]}")
         engines = {

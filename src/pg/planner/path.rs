@@ -138,17 +138,21 @@ unsafe fn is_worth_starting_early(root: *mut PlannerInfo, rel: *mut RelOptInfo) 
             (*root).simple_rel_array,
             (*root).simple_rel_array_size as usize,
         );
-        let rival = |&other: &*mut RelOptInfo| {
-            other.as_ref().is_some_and(|other| {
-                other.serverid == (*rel).serverid
-                    && !other.top_parent_relids.is_null()
-                    && !pg_sys::bms_overlap(other.relids, (*rel).relids)
-            })
+        let is_fellow = |other: &&RelOptInfo| {
+            !other.top_parent_relids.is_null() && !pg_sys::bms_overlap(other.relids, (*rel).relids)
         };
-        !(*root).append_rel_list.is_null()
+        let fellows: Vec<_> = rels
+            .iter()
+            .filter_map(|other| other.as_ref())
+            .filter(is_fellow)
+            .collect();
+        !fellows.is_empty()
+            && fellows
+                .iter()
+                .all(|other| other.serverid != (*rel).serverid)
+            && !(*rel).top_parent_relids.is_null()
             && (*root).limit_tuples < 0.0
             && ((*root).parent_root.is_null() || (*root).tuple_fraction <= 0.0)
-            && !rels.iter().any(rival)
     }
 }
 
@@ -161,6 +165,7 @@ pub unsafe fn upper_rel(like: *mut RelOptInfo, target: *mut pg_sys::PathTarget) 
         );
         (rel.reloptkind, rel.relids, rel.reltarget) =
             (pg_sys::RelOptKind::RELOPT_UPPER_REL, like.relids, target);
+        rel.top_parent_relids = like.top_parent_relids;
         (
             rel.serverid,
             rel.userid,
