@@ -92,9 +92,9 @@ def race(bench: Bench, title: str, engines: Mapping[str, Engine], sql: str) -> d
 
 
 def comparable(rows: Iterable[Row]) -> list[Row]:
-    """DuckDB divides in floating point, so numbers are compared to twelve digits."""
+    """DuckDB gives averages with fewer digits, so numbers are compared to four places."""
 
     def plain(value: Any) -> str:
-        return f"{float(value):.12g}" if isinstance(value, decimal.Decimal | float | int) else str(value)
+        return f"{float(value):.4f}" if isinstance(value, decimal.Decimal | float | int) else str(value)
 
     return sorted(tuple(map(plain, row)) for row in rows)
