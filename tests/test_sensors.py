@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import json
+import os
 import re
 import subprocess
 import sys
@@ -134,6 +135,19 @@ def test_real_activity_logs(db, real, template, doc, header_lines, channels, row
     assert not any(db.column("SELECT unfinished FROM s.recordings"))
 
 
+def test_a_log_that_went_through_a_spreadsheet(db, folder):
+    lines = ["[Timex Trainer Data File]", "Sessiondate=5/4/2024 10:00:00 AM", "[recorded]"]
+    lines += ["duration(s),hr,speed(kph),distance(km),data_flag", "1000,87,9,2.5,0"]
+    quoted = "".join('"' + line.replace(",", '","') + '",\n' for line in lines)
+    (folder / "a.csv").write_text(quoted)
+    attach(db, folder, "timex-csv")
+    query = "SELECT time, heart_rate, distance FROM pulse.measurements"
+    assert db.rows(query) == [(at(1000), 87, 2500)]
+    for old, new, cause in [("1000", "1,000", "line 5"), ('"hr","speed(kph)"', '"speed(kph)","hr"', "headings")]:
+        (folder / "a.csv").write_text(quoted.replace(old, new))
+        assert cause in db.error(query)
+
+
 def test_every_smode(db, folder):
     expected = {}
     for flags in itertools.product((0, 1), repeat=9):
@@ -168,6 +182,8 @@ def test_a_growing_file_shows_each_complete_line(db, folder):
         assert rows == [(at(5 * n), int(rate)) for n, rate in enumerate(ended)], length
     append(path, "13")
     assert db.rows("SELECT readings, unfinished FROM pulse.recordings") == [(3, True)]
+    os.utime(path, (0, 0))
+    assert "option finished" in db.error("SELECT * FROM pulse.measurements")
     attach(db, folder, name="done", finished=True)
     assert db.column("SELECT heart_rate FROM done.measurements") == [100, 110, 120, 13]
     append(path, "x\r\n")

@@ -76,6 +76,7 @@ def test_csv_as_people_save_it(db, folder):
         ('a,b\nx,"1,234"\n', "decimal_mark", {"decimal_mark": "."}, [("x", 1234)]),
         ("x,1\ny,2\n", "header_rows", {"header_rows": 0}, [("x", 1), ("y", 2)]),
         ("a,b\n,kg\nx,1\ny,2\n", "header_rows", {"header_rows": 2}, [("x", 1), ("y", 2)]),
+        ("a,b\n,-\nx,1\ny,2\n", "header_rows", {"header_rows": 2}, [("x", 1), ("y", 2)]),
         ("a,b\nx,1\nTotal,1\n", "footer_rows", {"footer_rows": 1}, [("x", 1)]),
         ("a,b\nx,1\nSource: me\n\n", "footer_rows", {"footer_rows": 1}, [("x", 1)]),
         ("a,b\nx\ny,2\n", "line 2: the row has 1 of", {"pad_rows": True}, [("x", None), ("y", 2)]),

@@ -100,7 +100,7 @@ INSERT INTO vdb.templates (shipped, name, description, definition) VALUES
   "start": {"value": "{clock}", "formats": ["%d.%m.%Y %H:%M.%S"]},
   "series": [
     {
-      "name": "measurements", "after": "[POINTS]", "until": "[", "ignore": ["\"T6LAP\""], "delimiter": ",",
+      "name": "measurements", "after": "[POINTS]", "until": "[", "ignore": ["T6LAP"], "delimiter": ",",
       "time": {"clock": {"columns": [2, 3], "formats": ["%d.%m.%Y %H:%M.%S"]}},
       "channels": [
         {"name": "heart_rate", "unit": "1/min", "column": 7},
@@ -117,7 +117,7 @@ INSERT INTO vdb.templates (shipped, name, description, definition) VALUES
       ]
     },
     {
-      "name": "laps", "after": "[POINTS]", "until": "[", "ignore": ["\"T6LOG\""], "delimiter": ",",
+      "name": "laps", "after": "[POINTS]", "until": "[", "ignore": ["T6LOG"], "delimiter": ",",
       "more_columns": true, "time": {"clock": {"columns": [2, 3], "formats": ["%d.%m.%Y %H:%M.%S"]}},
       "channels": [
         {"name": "duration", "unit": "s", "column": 9},
@@ -138,6 +138,7 @@ INSERT INTO vdb.templates (shipped, name, description, definition) VALUES
   "encoding": "windows-1252",
   "fields": [
     {"name": "clock", "key": "Sessiondate", "hidden": true},
+    {"name": "usual_headings", "pattern": "^\\W*duration\\(s\\)\\W+hr\\W+speed.*distance", "required": true, "hidden": true},
     {"name": "miles", "pattern": "speed\\((mph)\\)", "hidden": true},
     {"name": "sport", "key": "sportName"},
     {"name": "duration", "key": "duration", "type": "number", "unit": "s"},
@@ -146,7 +147,7 @@ INSERT INTO vdb.templates (shipped, name, description, definition) VALUES
   "start": {"value": "{clock}", "formats": ["%m/%d/%Y %I:%M:%S %p"]},
   "series": [
     {
-      "name": "measurements", "after": "[recorded]", "skip_lines": 1, "until": "[", "delimiter": ",;\t",
+      "name": "measurements", "after": "[recorded]", "skip_lines": 1, "until": "[", "delimiter": ",\t",
       "time": {"elapsed": {"column": 1}},
       "channels": [
         {"name": "heart_rate", "unit": "1/min", "column": 2},
@@ -183,12 +184,12 @@ INSERT INTO vdb.templates (shipped, name, description, definition) VALUES
       "name": "measurements", "skip_lines": 10, "ignore": ["Axis1"], "delimiter": ",;\t",
       "time": {"interval": "{interval}"},
       "channels": [
-        {"name": "axis1", "unit": "counts"},
-        {"name": "axis2", "unit": "counts", "when": {"mode": {"bit": 2}}},
-        {"name": "axis3", "unit": "counts", "when": {"mode": {"bit": 3}}},
+        {"name": "axis1", "unit": "counts", "whole": true},
+        {"name": "axis2", "unit": "counts", "whole": true, "when": {"mode": {"bit": 2}}},
+        {"name": "axis3", "unit": "counts", "whole": true, "when": {"mode": {"bit": 3}}},
         {"name": "steps", "when": {"mode": {"bit": 0}}},
         {"name": "heart_rate", "unit": "1/min", "when": {"mode": {"bit": 1}}},
-        {"name": "light", "unit": "lx", "when": {"mode": {"bit": 4}}},
+        {"name": "light", "unit": "lx", "whole": true, "when": {"mode": {"bit": 4}}},
         {"name": "incline_off", "unit": "s", "when": {"mode": {"bit": 5}}},
         {"name": "incline_standing", "unit": "s", "when": {"mode": {"bit": 5}}},
         {"name": "incline_sitting", "unit": "s", "when": {"mode": {"bit": 5}}},
@@ -213,7 +214,7 @@ INSERT INTO vdb.templates (shipped, name, description, definition) VALUES
       "time": {"clock": {"columns": [4, 5], "formats": [
         "%d-%b-%y %H:%M", "%d-%b-%y %H:%M:%S", "%d-%b-%Y %H:%M", "%d-%b-%Y %H:%M:%S"]}},
       "channels": [
-        {"name": "activity", "unit": "counts", "column": 6},
+        {"name": "activity", "unit": "counts", "whole": true, "column": 6},
         {"name": "steps"},
         {"name": "energy_rate", "unit": "kcal/min/kg"},
         {"name": "intensity", "unit": "1 sedentary, 2 light, 3 moderate, 4 vigorous"},

@@ -251,9 +251,13 @@ fn typed_columns(rows: &[Row]) -> Vec<usize> {
 fn heads_typed_data(row: &Row, below: &[Row]) -> bool {
     let cells: Vec<_> = typed_columns(below)
         .into_iter()
-        .filter_map(|column| row.cells.get(column))
+        .filter_map(|column| row.cells.get(column).filter(|cell| !cell.is_null()))
         .collect();
-    let is_word = |cell: &&Value<'_>| cell.as_str().is_some_and(|text| !is_placeholder(text));
+    // A dash or n/a is a missing value in a row that has other data, and a unit in one that has none.
+    let is_word = |cell: &&Value<'_>| {
+        cell.as_str()
+            .is_some_and(|text| !is_placeholder(text) || row.count() == cells.len())
+    };
     !cells.iter().any(|cell| is_typed(cell)) && cells.iter().any(is_word)
 }
 

@@ -113,6 +113,9 @@ impl<'a> Located<'a> {
         let Some(mut number) = Ratio::parse(text, decimal_comma) else {
             return text.eq_ignore_ascii_case(b"nan").then_some(f64::NAN);
         };
+        if self.channel.whole && number.1 != 1.0 {
+            return None;
+        }
         if let Some((lowest, count)) = self.channel.bits {
             number = Ratio(
                 ((number.value() as i64 >> lowest) & ((1 << count) - 1)) as f64,

@@ -95,12 +95,17 @@ impl Dataspace {
 
     fn open<'a>(&'a self, name: &'a str) -> Result<Option<Recording<'a>>> {
         let settings = self.settings()?;
-        Recording::open(
+        let recording = Recording::open(
             name,
             self.folder.open(name)?,
             settings,
             self.finished.unwrap_or(settings.template.finished),
-        )
+        )?;
+        recording
+            .iter()
+            .filter(|_| self.finished.is_none())
+            .try_for_each(Recording::refuse_if_abandoned)?;
+        Ok(recording)
     }
 
     /// The names of this device's files, and of the others that share their extension.

@@ -26,7 +26,9 @@ pub(crate) fn line_at(bytes: &[u8], at: usize, closed: bool) -> Option<(&[u8], u
 
 #[inline(always)]
 pub(crate) fn starts_with(line: &[u8], start: &str) -> bool {
-    line.trim_ascii_start()
+    let line = line.trim_ascii_start();
+    line.strip_prefix(b"\"")
+        .unwrap_or(line)
         .get(..start.len())
         .is_some_and(|own| own.eq_ignore_ascii_case(start.as_bytes()))
 }

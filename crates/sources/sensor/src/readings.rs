@@ -314,7 +314,12 @@ impl<'a> Readings<'a> {
             let text = column(record, columns, located.column);
             *number = located
                 .number(text, self.series.decimal_comma)
-                .ok_or_else(|| bad_line(record, format!("its {} is not a number", located.name)))?;
+                .ok_or_else(|| {
+                    bad_line(
+                        record,
+                        format!("its {} is not a valid number", located.name),
+                    )
+                })?;
         }
         Ok(())
     }
@@ -325,7 +330,13 @@ impl<'a> Readings<'a> {
             let text = column(record, columns, at.column - 1);
             let number = Ratio::parse(text, self.series.decimal_comma)
                 .map(Ratio::value)
-                .or_else(|| clock::seconds(std::str::from_utf8(text).ok()?))?;
+                .or_else(|| {
+                    clock::seconds(
+                        std::str::from_utf8(text)
+                            .ok()
+                            .filter(|text| text.contains(':'))?,
+                    )
+                })?;
             Some(number * (at.scale.unwrap_or(1.0) * SECOND))
         };
         let (base, micros) = match &self.series.time {

@@ -12,6 +12,7 @@ use crate::template::{Field, Fields, Kind, fill};
 
 const FIRST_READ: usize = 8 << 10;
 const MAX_HEADER_BYTES: usize = 2 << 20;
+const ABANDONED_AFTER: std::time::Duration = std::time::Duration::from_hours(24);
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 pub(crate) struct Recording<'a> {
@@ -125,6 +126,9 @@ impl<'a> Recording<'a> {
         let mut fields = Fields::new();
         for field in &template.fields {
             let Some(value) = field.find(&text) else {
+                if field.required {
+                    return Err(no_field(&field.name));
+                }
                 continue;
             };
             let value = match &field.map {
@@ -194,6 +198,28 @@ impl<'a> Recording<'a> {
         })
     }
 
+    /// An unended line may be whole or half. Once no device can still be writing it, waiting for its
+    /// end would only hide it.
+    pub fn refuse_if_abandoned(&self) -> Result<()> {
+        let age = self
+            .file
+            .file
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        if age.is_some_and(|age| age > ABANDONED_AFTER) && self.is_unfinished()? {
+            let part = if self.header.is_some() {
+                "last line"
+            } else {
+                "header"
+            };
+            return Err(damaged(&self.file.path, format_args!("has not changed for a day, and its {part} has no end"))
+                .with_hint("Set the option finished to 'true' if the file is complete, or to 'false' to leave that part out."));
+        }
+        Ok(())
+    }
+
     /// Whether the device has yet to end the header or the last line.
     pub fn is_unfinished(&self) -> Result<bool> {
         let last = self.file.read(self.file.len.saturating_sub(1), 1)?;
@@ -207,5 +233,9 @@ pub(crate) fn bad_header(message: String) -> Error {
 }
 
 pub(crate) fn filled(text: &str, fields: &Fields) -> Result<String> {
-    fill(text, fields).map_err(|name| bad_header(format!("the header has no field {name}")))
+    fill(text, fields).map_err(no_field)
+}
+
+fn no_field(name: &str) -> Error {
+    bad_header(format!("the header has no field {name}"))
 }

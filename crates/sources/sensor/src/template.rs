@@ -116,6 +116,9 @@ pub(crate) struct Field {
     pub map: Option<BTreeMap<String, String>>,
     #[serde(default)]
     pub hidden: bool,
+    /// A file whose header lacks it is not one that the template can read.
+    #[serde(default)]
+    pub required: bool,
 }
 
 impl Field {
@@ -129,13 +132,18 @@ impl Field {
             .split_inclusive('\n')
             .flat_map(|line| line.trim_end_matches(['\r', '\n']).split('\r'));
         let text = match (&self.key, self.line) {
-            (Some(key), _) => lines.map(str::trim_start).find_map(|line| {
-                let rest = line
-                    .get(..key.len())
-                    .filter(|start| start.eq_ignore_ascii_case(key))
-                    .map(|_| &line[key.len()..])?;
-                rest.trim_start().strip_prefix(['=', ':'])
-            })?,
+            (Some(key), _) => lines
+                .map(|line| {
+                    line.trim_start_matches([' ', '"'])
+                        .trim_end_matches(['"', ',', ';', '\t'])
+                })
+                .find_map(|line| {
+                    let rest = line
+                        .get(..key.len())
+                        .filter(|start| start.eq_ignore_ascii_case(key))
+                        .map(|_| &line[key.len()..])?;
+                    rest.trim_start().strip_prefix(['=', ':'])
+                })?,
             (None, Some(line)) => lines.nth(line.checked_sub(1)?)?,
             (None, None) => header,
         };
@@ -229,6 +237,9 @@ pub(crate) struct Channel {
     pub same_column: bool,
     #[serde(default)]
     pub optional: bool,
+    /// A point in it can then only be a spreadsheet's thousands separator.
+    #[serde(default)]
+    pub whole: bool,
     #[serde(rename = "type")]
     kind: Option<Kind>,
     pub unit: Option<String>,
