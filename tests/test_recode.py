@@ -73,6 +73,7 @@ def test_stored_as_garbles_writes(db, mariadb, garbled):
     db.run("DELETE FROM old.person WHERE name = 'عبد الله'")
     stored = dict(mariadb.rows("SELECT id, CAST(name AS BINARY) FROM person WHERE id IN (0, 2, 4, 10)"))
     assert stored == {0: "سلمى".encode(garbled), 4: "خالد حسن علي".encode(garbled), 10: "شارع النيل".encode(garbled)}
+    assert db.rows("SELECT * FROM vdb_verify()") == []
     if garbled == "cp1256":
         assert "has no" in db.error("INSERT INTO old.person VALUES (11, 'Москва')")
 
@@ -123,6 +124,8 @@ def test_a_utf8_file_of_garbled_text_gets_stored_as(db, folder):
 
 
 def test_the_right_repair_is_first_in_95_percent_of_columns(db):
+    if not words.names("ar"):
+        pytest.skip("the translations of iso-codes are absent")
     wrong, cases = [], list(words.columns(seed=1))
     db.run('CREATE TABLE "my t" (n serial, "my v" text)')
     for label, stored, meant in cases:

@@ -322,6 +322,16 @@ def test_recordings_as_xml(db, team, folder):
     subprocess.run(["xmllint", "--noout", "--schema", folder / "schema.xsd", "-"], input=export, text=True, check=True)
 
 
+def test_a_filtered_path_does_not_build_the_document(db, folder):
+    hrm(folder / "a.hrm", [100] * 60_000 + [190])
+    attach(db, folder)
+    context(db, subject="A")
+    db.run("SET vdb.xquery_memory = '2MB'")
+    path = "common-schema()//user[id = 'A']//measurement[heart_rate > 120]"
+    assert db.column("SELECT * FROM vdb_xquery(%s)", f"{path}/heart_rate/string()") == ["190"]
+    assert "vdb.xquery_memory" in db.error("SELECT * FROM vdb_xquery(%s)", f"count({path}/../measurement)")
+
+
 def test_a_profile_sees_only_its_sources(db, team, folder):
     attach(db, folder, name="secret")
     context(db, "secret", subject="hidden")

@@ -50,5 +50,6 @@ def run(bench: Bench) -> None:
         "one subject's peaks", {"XQuery": query(f"SELECT * FROM vdb_xquery('{path}')"), "SQL": query(filtered)}
     )
     xml = "SELECT sum(pg_column_size(content)) FROM pulse._documents"
-    seconds = bench.compare(f"{size} as enriched XML", {"vdb": query(xml)}, repeats=1)
-    bench.report("XML written", db.value(xml) / 1e6 / seconds["vdb"], "MB/s")
+    written: list[int] = []
+    seconds = bench.compare(f"{size} as enriched XML", {"vdb": lambda: written.append(db.value(xml))}, repeats=1)
+    bench.report("XML written", written[0] / 1e6 / seconds["vdb"], "MB/s")

@@ -3,7 +3,7 @@
 use vdb_model::filter::Test;
 use vdb_model::query::Comparison;
 use vdb_model::{
-    Batch, Column, Error, Flow, ForeignKey, Key, Result, Sink, SqlState, Table, Type, Value,
+    Batch, Column, Error, Flow, ForeignKey, Key, Native, Result, Sink, SqlState, Table, Type, Value,
 };
 use vdb_source_files::{Record, Scan};
 
@@ -138,6 +138,13 @@ pub(crate) fn complete(template: &Template, declared: &Table) -> Result<Table> {
             )
         })?;
         column.ty = own.columns[at].ty.clone();
+        if column.ty == Type::Xml {
+            // The source writes it, so PostgreSQL need not check it.
+            column.native = Some(Native {
+                type_name: "xml".to_owned(),
+                ..Native::default()
+            });
+        }
     }
     Ok(table)
 }
