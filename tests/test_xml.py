@@ -386,3 +386,12 @@ def test_xquery_shares_a_copy_that_is_never_stale(db, folder):
     (folder / "p.dtd").write_text('<!ENTITY e "two">')
     settle()
     assert db.value(query) == db.connect().value(query) == answer.format("two")
+
+
+def test_a_long_read_can_be_cancelled(db, folder):
+    attach(db, folder, {"p.xml": people(2)})
+    four_gigabytes = gzip.compress(b"<other/>" * 2_500_000) * 200
+    (folder / "p.xml").write_bytes(gzip.compress(b"<people>") + four_gigabytes)
+    db.run("SET statement_timeout = 300")
+    for statement in ["SELECT * FROM x.person", "SELECT vdb_sync('x')"]:
+        assert db.error(statement).sqlstate == "57014"
