@@ -310,6 +310,11 @@ def test_many_files_are_read_in_order(db, folder):
     assert db.column("SELECT id FROM x.person WHERE _doc = '01/0100.xml'") == ["p200", "p201"]
     assert db.column("SELECT id FROM x.person LIMIT 1") == ["p0"]
 
+    # Only a listing meets this name, and a scan of one document needs none.
+    (folder / "07" / os.fsdecode(b"\xe9.xml")).write_text("<people/>")
+    assert "is not UTF-8" in db.error("SELECT count(*) FROM x.person")
+    assert db.value("SELECT count(*) FROM x.person WHERE _doc = '01/0100.xml'") == 2
+
 
 def test_isolation_follows_the_level(db, folder):
     attach(db, folder, {"p.xml": people(2)})

@@ -195,7 +195,7 @@ impl Folder {
             return Ok(listing);
         }
         let mut pending = vec![String::new()];
-        while let Some(prefix) = pending.pop() {
+        while let Some(prefix) = pending.pop().filter(|_| listing.docs.len() < most) {
             let folder = self.root.join(&prefix);
             let failed = |error: std::io::Error| Error::io("list", &folder, &error);
             for entry in fs::read_dir(&folder).map_err(failed)? {
@@ -216,6 +216,10 @@ impl Folder {
                     continue;
                 }
                 if file_name.to_str().is_none() {
+                    // An estimate can do without it.
+                    if most < usize::MAX {
+                        continue;
+                    }
                     return Err(Error::new(
                         SqlState::BAD_CHARACTER,
                         format!("the name of \"{name}\" is not UTF-8"),

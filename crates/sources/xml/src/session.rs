@@ -129,6 +129,15 @@ impl FolderSession {
         Ok(self.editor.view(self.view.stored()?))
     }
 
+    /// Whether no other scan or write must agree with the next scan, which then needs no listing
+    /// to find a document by name.
+    fn stands_alone(&self) -> bool {
+        self.single_scan
+            && !self.view.keeps_snapshot
+            && self.lock.is_none()
+            && self.editor.is_empty()
+    }
+
     fn finish_writing(&mut self) -> Result<()> {
         self.editor.clear();
         self.claims.clear();
@@ -182,13 +191,9 @@ impl Session for FolderSession {
             &self.view.folder.root,
             query.plain_scan()?.0,
         )?;
-        let stands_alone = self.single_scan
-            && !self.view.keeps_snapshot
-            && self.lock.is_none()
-            && self.editor.is_empty();
         let docs = match scan
             .only_document()
-            .filter(|_| stands_alone)
+            .filter(|_| self.stands_alone())
             .and_then(|name| self.view.folder.named(name))
         {
             Some(doc) => Arc::new(vec![doc]),
@@ -201,15 +206,16 @@ impl Session for FolderSession {
 
     fn fork(&mut self) -> Option<Box<dyn Session>> {
         // With operations waiting, the error of one must not be swallowed here.
-        self.editor
-            .is_settled()
-            .then(|| self.view.stored().ok())??;
+        self.editor.is_settled().then_some(())?;
+        if !self.stands_alone() {
+            self.view.stored().ok()?;
+        }
         Some(Box::new(Self {
             view: self.view.clone(),
             options: self.options.clone(),
             cache: self.cache.clone(),
             editor: self.editor.fork(),
-            single_scan: false,
+            single_scan: self.stands_alone(),
             lock: None,
             claims: Vec::new(),
             bytes_parsed: 0,
