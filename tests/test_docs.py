@@ -4,14 +4,18 @@ A statement must succeed, unless its last line ends in a comment that starts "--
 A page whose examples need anything has a function here that provides it.
 """
 
+import contextlib
 import re
 import subprocess
+from urllib.parse import quote, unquote, urlsplit
 
 import openpyxl
 import pytest
 
-from harness import ROOT, SQLite, copy_into, give, shared
+from harness import ROOT, Certificates, SQLite, copy_into, give, shared
+from harness.basex import BaseX
 from harness.dbf import write_dbf
+from harness.files import scratch
 from harness.shards import fill_shard
 from harness.web import WebService
 
@@ -65,6 +69,61 @@ def the_demo(world):
 def the_demo_attached(world):
     world.db.attach("hr", world.fixture("hr").url)
     world.db.attach("org", f"xml://{world.fixture('org')}")
+
+
+@provides("transactions", "recovery")
+def a_change_in_the_log(world):
+    the_demo_attached(world)
+    world.db.run("CREATE TABLE audit (time timestamptz, event text); UPDATE hr.salary SET salary = 1 WHERE id = 1")
+    world.places["since => 4711"] = "since => 1"
+
+
+@provides("sources/mysql")
+def mysql_with_a_certificate(world):
+    tls = Certificates("IP:127.0.0.1")
+    server = world.fixture("new_mariadb")(ssl_cert=tls.certificate, ssl_key=tls.key)
+    source = server.database()
+    world.places["sslmode=verify-full"] = f"sslmode=verify-full&sslrootcert={tls.ca}"
+    world.places["ann:secret@%2Frun%2Fmysqld%2Fmysqld.sock/hr"] = (
+        f"vdb:my-s3cret@{quote(str(server.socket), safe='')}/{source.name}"
+    )
+    world.database("hr", source)
+
+
+@provides("sources/postgresql")
+def shop_on_postgresql(world):
+    source = world.fixture("postgres")
+    source.run("CREATE TABLE item (n int); CREATE SCHEMA audit; CREATE TABLE audit.event (n int)")
+    for port in (":5432", ""):
+        world.places[f"postgresql://ann:secret@db2{port}/shop"] = source.url
+
+
+@provides("sources/sqlite", "sources/odbc")
+def readings(world):
+    """SQLite's ODBC driver stands in for the others."""
+    (world.srv / "app").mkdir()
+    source = SQLite(world.srv / "app/data.db")
+    source.run("CREATE TABLE readings (amount int)")
+    attributes = f"Driver=SQLite3&Database={source.path}"
+    world.places["Driver=ODBC%20Driver%2018%20for%20SQL%20Server&Server=db3&Database=erp"] = attributes
+    world.places["odbc://ann:secret@erp'"] = f"odbc://ann:secret@driver?{attributes}'"
+
+
+@provides("sources/xml")
+def shop_in_xml(world):
+    (document, *_) = re.findall(r"```xml\n(.*?)```", (ROOT / "docs/sources/xml.md").read_text(), re.DOTALL)
+    world.file("shop/shop.xml", document)
+    world.file("dump/dump.xml", "<mysqldump/>")
+    world.db.attach("dump", f"xml://{world.srv}/dump")
+
+
+@provides("sources/basex")
+def library(world):
+    server = world.fixture("cleanup")(BaseX()).start()
+    book = "<book><isbn>0-19-853453-1</isbn><title>Tides</title></book>"
+    with contextlib.closing(server.connect()) as session:
+        session.command(f"CREATE DB library <library>{book * 2}</library>")
+    world.places["ann:secret@db3:1984"] = f"admin:admin@127.0.0.1:{server.port}"
 
 
 @provides("xquery")
@@ -159,9 +218,12 @@ def test_the_examples_run(request, db, folder, page):
         db.run("DROP EXTENSION vdb")
     for made_up, real in world.places.items():
         script = script.replace(made_up, real)
-    assert not re.search(r"://(?!127\.0\.0\.1|www\.w3\.org)[^\s']*'", script.replace(f"://{folder}", "")), (
-        "a place that is not the test's"
-    )
+    for url in map(urlsplit, re.findall(r"'(\w+://[^']*)'", script)):
+        is_ours = url.hostname == "127.0.0.1" or str(scratch()) in unquote(url.geturl())
+        assert is_ours, f"{url.geturl()} needs a stand-in"
+    # A page may show several ways to attach one source.
+    detach = r"SELECT vdb_detach(name) FROM vdb.sources WHERE name = \1; \g<0>"
+    script = re.sub(r"^SELECT \* FROM vdb_attach\(('\w+')", detach, script, flags=re.MULTILINE)
     give(folder)
     place = ["-h", db.server.home, "-p", str(db.server.port), "-U", "postgres", "-d", db.name]
     done = subprocess.run(

@@ -97,7 +97,9 @@ def test_make_demo(tmp_path):
 
 
 def test_cargo_pgrx_is_given_the_whole_script_in_order():
-    listed = re.findall(r'install/(.*?)", name = "(\w+)", (?:requires = \["(\w+))?', (ROOT / "src/pg/script.rs").read_text())
+    listed = re.findall(
+        r'install/(.*?)", name = "(\w+)", (?:requires = \["(\w+))?', (ROOT / "src/pg/script.rs").read_text()
+    )
     files, names, required = zip(*listed, strict=True)
     assert list(files) == sorted(path.name for path in ROOT.glob("sql/install/*.sql"))
     assert required == ("", *names[:-1])

@@ -55,6 +55,17 @@ def test_access_can_be_raised_lowered_and_revoked(db, hr):
     db.run(f"DROP ROLE {ann.user}")
 
 
+def test_later_tables_follow_a_grant_in_a_renamed_schema(db, hr):
+    db.attach("hr", hr.url)
+    ann, bob = db.new_role(), db.new_role()
+    db.run(f"SELECT vdb_grant('{ann.user}', 'hr'); ALTER SCHEMA hr RENAME TO staff")
+    db.run(f"SELECT vdb_revoke('{ann.user}', 'hr'), vdb_grant('{bob.user}', 'hr')")
+    hr.run("CREATE TABLE later (n int)")
+    db.run("SELECT vdb_sync('hr')")
+    assert bob.rows("TABLE staff.later") == []
+    assert not db.value("SELECT has_table_privilege(%s, 'staff.later', 'SELECT')", ann.user)
+
+
 @pytest.mark.parametrize("public", [False, True])
 def test_a_grant_reaches_a_groups_members(db, hr, public):
     db.attach("hr", hr.url)
@@ -191,6 +202,7 @@ def test_a_server_takes_no_secret(db):
     for options in [
         "url 'mysql://u:hunter2@h/d'",
         "url 'mysql://h/d?password=hunter2'",
+        "url 'odbc://dsn?Pwd=hunter2'",
         "url 'mysql://h/d', password 'hunter2'",
     ]:
         error = db.error(f"CREATE SERVER s FOREIGN DATA WRAPPER vdb OPTIONS ({options})")

@@ -70,6 +70,17 @@ def test_local_names_grants_and_hand_made_tables_survive(db, hr):
     assert db.value("SELECT obj_description('hr.staff'::regclass)") == "mine"
 
 
+def test_a_local_change_to_a_column_lasts_until_the_source_changes_it(db, mariadb):
+    mariadb.run("CREATE TABLE t (n int, private int)")
+    db.attach("s", mariadb.url)
+    db.run("ALTER FOREIGN TABLE s.t ALTER n TYPE text, DROP private")
+    mariadb.run("ALTER TABLE t ADD m int")
+    assert sync(db, "s") == [("t", "m", "add column")]
+    mariadb.run("ALTER TABLE t MODIFY n bigint")
+    assert sync(db, "s") == [("t", "n", "alter type")]
+    assert sync(db, "s") == []
+
+
 def test_sync_repeats_each_import(db, postgres):
     postgres.run('CREATE SCHEMA a; CREATE TABLE a."T" (n int); CREATE TABLE a.u (n int)')
     db.attach("s", postgres.url)

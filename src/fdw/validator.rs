@@ -144,6 +144,16 @@ fn validate_server(options: &Options) -> Result<()> {
     }
 }
 
+/// The mapping's option that a URL's parameter stands for, if any. ODBC has names of its own.
+pub fn credential(driver: &'static dyn Driver, parameter: &str) -> Option<&'static str> {
+    let own = specs(&[driver], Mapping)
+        .into_iter()
+        .map(|spec| (spec.name, spec.name));
+    let mut spellings = own.chain([("uid", "user"), ("pwd", "password")]);
+    let found = spellings.find(|(spelling, _)| spelling.eq_ignore_ascii_case(parameter));
+    found.map(|(_, option)| option)
+}
+
 /// Every role can read a server's options.
 fn refuse_secrets(
     location: &Location,
@@ -151,12 +161,7 @@ fn refuse_secrets(
     driver: &'static dyn Driver,
 ) -> Result<()> {
     let url = &location.0;
-    let private = specs(&[driver], Mapping);
-    let is_private = |name: &str| {
-        private
-            .iter()
-            .any(|spec| spec.name.eq_ignore_ascii_case(name))
-    };
+    let is_private = |name: &str| credential(driver, name).is_some();
     if url.username().is_empty()
         && url.password().is_none()
         && !url.query_pairs().any(|(name, _)| is_private(&name))

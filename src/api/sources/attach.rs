@@ -120,15 +120,15 @@ fn take_options(location: &mut Location, driver: &'static dyn Driver) -> Result<
     // These fail only for a URL that can have no credentials.
     let _ = (url.set_password(None), url.set_username(""));
 
-    let private = validator::specs(&[driver], Scope::Mapping);
     let query = url.query().unwrap_or_default().to_owned();
     let mut kept = Vec::new();
     for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
         let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-        if driver.access() == Access::Superuser && !private.iter().any(|spec| spec.name == name) {
-            kept.push(parameter);
-        } else {
-            options.set(Location::decode(name), Location::decode(value));
+        let name = Location::decode(name);
+        match validator::credential(driver, &name) {
+            Some(option) => options.set(option, Location::decode(value)),
+            None if driver.access() == Access::Superuser => kept.push(parameter),
+            None => options.set(name, Location::decode(value)),
         }
     }
     url.set_query((!kept.is_empty()).then(|| kept.join("&")).as_deref());

@@ -2,6 +2,10 @@
 SELECT json_build_object(
     'name', s.srvname, 'owner', s.srvowner::int8, 'owner_name', pg_get_userbyid(s.srvowner),
     'has_schema', EXISTS (SELECT FROM pg_namespace WHERE nspname = s.srvname),
+    'shared_schemas', ARRAY(
+        SELECT DISTINCT nspname FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid
+        WHERE nspname <> s.srvname AND relkind IN ('r', 'p', 'f')
+          AND c.oid NOT IN (SELECT ftrelid FROM pg_foreign_table WHERE ftserver = s.oid)),
     'tables', ARRAY(
         SELECT json_build_object(
             'schema', n.nspname, 'name', c.relname, 'options', vdb.options(t.ftoptions),

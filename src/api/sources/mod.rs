@@ -24,6 +24,8 @@ struct Attached {
     owner_name: String,
     /// Whether there is a schema of the source's name, as `vdb_attach` makes.
     has_schema: bool,
+    /// The schemas of other names that hold other tables.
+    shared_schemas: Vec<String>,
     tables: Vec<ForeignTable>,
 }
 
@@ -66,7 +68,7 @@ impl Attached {
 
     /// Whether a schema is the source's own, and not one that it shares, such as `public`.
     fn owns_schema(&self, schema: &str) -> bool {
-        schema == self.name && schema != "public"
+        schema != "public" && self.shared_schemas.iter().all(|shared| shared != schema)
     }
 }
 

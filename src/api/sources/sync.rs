@@ -5,7 +5,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use vdb_model::{Error, Options, Result, SqlState, Value};
 
 use super::{Attached, ForeignTable};
-use crate::fdw::import::{ColumnDefinition, Definition, Import, Imported, Request, column_names};
+use crate::fdw::import::{
+    ColumnDefinition, Definition, IMPORTED, Import, Imported, Request, column_names,
+};
 use crate::link::{self, Source};
 use crate::pg::call::sql_function;
 use crate::pg::text::{quote_identifier, quote_literal};
@@ -159,7 +161,7 @@ impl Attached {
         for table in old {
             let name = table.definition.remote_name();
             if let Some(wanted) = new.get(name) {
-                changes.extend(table.compare(wanted, import.fold_names));
+                changes.extend(table.compare(wanted, import.fold_names)?);
             } else if import.skipped.iter().all(|skipped| skipped.name != name) {
                 let blocked_by = table.blockers(None);
                 if blocked_by.is_empty() && table.presented_schema() == home {
@@ -239,8 +241,9 @@ impl ForeignTable {
         sql("FOREIGN TABLE", &self.sql_name()) + &view.unwrap_or_default()
     }
 
-    fn compare(&self, wanted: &Definition, fold_names: bool) -> Vec<Change> {
+    fn compare(&self, wanted: &Definition, fold_names: bool) -> Result<Vec<Change>> {
         let old = &self.definition;
+        let imported = Imported::read(&old.options)?.unwrap_or_default();
         let mut changes = Vec::new();
         let mut taken = HashSet::new();
         for column in &old.columns {
@@ -250,7 +253,7 @@ impl ForeignTable {
                 .iter()
                 .find(|new| new.remote_name() == column.remote_name())
             {
-                changes.extend(self.compare_column(column, new));
+                changes.extend(self.compare_column(column, new, !imported.has_seen(new)));
             } else {
                 let sql = self
                     .beneath_view(self.alter(&format!("DROP COLUMN {}", quote_identifier(name))));
@@ -271,7 +274,13 @@ impl ForeignTable {
                 .iter()
                 .all(|c| c.remote_name() != new.remote_name())
         };
-        let added: Vec<_> = wanted.columns.iter().filter(is_new).collect();
+        // One that was seen before is missing because the user dropped it.
+        let added: Vec<_> = wanted
+            .columns
+            .iter()
+            .filter(is_new)
+            .filter(|new| !imported.has_seen(new))
+            .collect();
         let remote: Vec<_> = added.iter().map(|column| column.remote_name()).collect();
         for (column, name) in added.iter().zip(column_names(&remote, fold_names, taken)) {
             let mut sql = self.alter(&format!("ADD COLUMN {}", column.sql(&name)));
@@ -288,11 +297,20 @@ impl ForeignTable {
                 ..self.change("add column", Some(&name), sql)
             });
         }
-        if let Some((names, clause)) = altered_options(&old.options, &wanted.options) {
-            changes.push(Change {
-                detail: Some(names),
-                ..self.change("alter options", None, self.alter(&clause))
-            });
+        // A blocked change must still look new the next time.
+        let mut options = wanted.options.clone();
+        if changes.iter().any(|change| !change.blocked_by.is_empty()) {
+            options.0.remove(IMPORTED);
+        }
+        if let Some((names, clause)) = altered_options(&old.options, &options) {
+            let sql = self.alter(&clause);
+            match changes.last_mut() {
+                Some(cause) if names == IMPORTED => cause.sql += &sql,
+                _ => changes.push(Change {
+                    detail: Some(names),
+                    ..self.change("alter options", None, sql)
+                }),
+            }
         }
         if let Some(comment) = wanted
             .comment
@@ -307,10 +325,16 @@ impl ForeignTable {
             });
             changes.push(self.change("alter comment", None, sql));
         }
-        changes
+        Ok(changes)
     }
 
-    fn compare_column(&self, old: &ColumnDefinition, new: &ColumnDefinition) -> Vec<Change> {
+    /// A type that is not `retyped` at the source stays as the user has it.
+    fn compare_column(
+        &self,
+        old: &ColumnDefinition,
+        new: &ColumnDefinition,
+        retyped: bool,
+    ) -> Vec<Change> {
         let alter = |action: &str| {
             self.alter(&format!(
                 "ALTER COLUMN {} {action}",
@@ -319,7 +343,7 @@ impl ForeignTable {
         };
         let change = |action, sql| self.change(action, Some(&old.name), sql);
         let mut changes = Vec::new();
-        if old.sql_type != new.sql_type {
+        if retyped && old.sql_type != new.sql_type {
             changes.push(Change {
                 detail: Some(format!("from {} to {}", old.sql_type, new.sql_type)),
                 blocked_by: self.blockers(Some(&old.name)),

@@ -43,7 +43,6 @@ impl Definition {
         if let Some(schema) = &table.schema {
             options.set("schema_name", schema);
         }
-        Imported::of(table, request).write(&mut options)?;
         let remote: Vec<_> = table
             .columns
             .iter()
@@ -64,11 +63,13 @@ impl Definition {
                 comment: remark(column.comment.as_deref()),
             }
         });
+        let columns: Vec<_> = columns.collect();
+        Imported::of(table, request, &columns).write(&mut options)?;
         Ok(Self {
             name,
             options,
             comment: remark(table.comment.as_deref()),
-            columns: columns.collect(),
+            columns,
         })
     }
 

@@ -8,7 +8,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use vdb_model::{Check, Error, ForeignKey, Generated, Key, Options, Result, Table};
 
-const OPTION: &str = "imported";
+use super::ColumnDefinition;
+
+/// The table option.
+pub const IMPORTED: &str = "imported";
 
 /// All names in it are the source's.
 #[derive(Default, Serialize, Deserialize)]
@@ -26,6 +29,8 @@ pub struct Imported {
     pub checks: Vec<Check>,
     #[serde(skip_serializing_if = "is_default")]
     pub columns: BTreeMap<String, Remote>,
+    /// A hash of each column's name and type, which tells the source's changes from the user's.
+    seen: String,
 }
 
 /// What an IMPORT FOREIGN SCHEMA statement added to the server's options, which `vdb_sync` repeats.
@@ -58,8 +63,13 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+fn fingerprint(column: &ColumnDefinition) -> String {
+    let text = format!("{}\0{}", column.remote_name(), column.sql_type);
+    format!("{:08x}", crc32fast::hash(text.as_bytes()))
+}
+
 impl Imported {
-    pub fn of(table: &Table, request: &Request) -> Self {
+    pub fn of(table: &Table, request: &Request, local: &[ColumnDefinition]) -> Self {
         let columns = table.columns.iter().map(|column| {
             let native = column.native.as_ref();
             let type_name = native.map(|native| native.type_name.clone());
@@ -74,6 +84,7 @@ impl Imported {
         });
         Self {
             request: request.clone(),
+            seen: local.iter().map(fingerprint).collect::<Vec<_>>().join(" "),
             primary_key: table.primary_key.clone(),
             unique_keys: table.unique_keys.clone(),
             foreign_keys: table.foreign_keys.clone(),
@@ -82,15 +93,20 @@ impl Imported {
         }
     }
 
+    /// Whether the source had this column, with this type, at the last import or sync.
+    pub fn has_seen(&self, column: &ColumnDefinition) -> bool {
+        self.seen.contains(&fingerprint(column))
+    }
+
     pub fn read(options: &Options) -> Result<Option<Self>> {
-        options.read(OPTION, "the value that the import wrote", |text| {
+        options.read(IMPORTED, "the value that the import wrote", |text| {
             serde_json::from_str(text).ok()
         })
     }
 
     pub fn write(&self, options: &mut Options) -> Result<()> {
         options.set(
-            OPTION,
+            IMPORTED,
             serde_json::to_string(self).map_err(Error::internal)?,
         );
         Ok(())

@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use vdb_model::{Error, ImportRequest, Options, Result, Scope, Skipped, SqlState, Table};
 
 pub use definition::{ColumnDefinition, Definition, options_clause};
-pub use imported::{Imported, Remote, Request};
+pub use imported::{IMPORTED, Imported, Remote, Request};
 pub use names::{MAX_NAME, Selection, column_names};
 pub use types::{TYPE_COMMENT, TypeChange};
 
