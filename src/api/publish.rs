@@ -32,7 +32,7 @@ impl Database for Backend {
         Ok(columns
             .map(|(name, ty)| Column {
                 name,
-                type_name: ty.sql(),
+                type_name: ty.base().sql(),
                 ty: ty.model(),
             })
             .collect())

@@ -167,7 +167,7 @@ impl Client {
             let body = self.read(body)?;
             let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
             match head.status.as_u16() {
-                200 | 203 | 206 => {
+                200 | 203 => {
                     return Ok(Reply {
                         url,
                         headers: head.headers,

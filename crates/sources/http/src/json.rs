@@ -140,20 +140,41 @@ fn value(field: &Field, reached: Option<Vec<&RawValue>>) -> Result<Found> {
     }
 }
 
+fn field_steps(field: &Field) -> Result<Vec<Step<'_>>> {
+    let by_name = || Ok(vec![Step::Member(&field.name)]);
+    field.path.as_ref().map_or_else(by_name, steps)
+}
+
+/// Whether the reply is an object around the rows, or an error message, rather than one row.
+fn is_wrapper(root: &RawValue, layout: &Layout) -> Result<bool> {
+    if !root.get().starts_with('{') {
+        return Ok(false);
+    }
+    for column in &layout.columns {
+        if follow(root, &field_steps(column)?)?.is_some() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 pub(crate) fn read(body: &[u8], layout: &Layout, visit: Visit) -> Result<Option<String>> {
     let root: &RawValue = parsed(serde_json::from_slice(body))?;
     let lists = match &layout.rows {
+        None if is_wrapper(root, layout)? => {
+            let names: Vec<_> = members(root)?.into_keys().collect();
+            return Err(
+                malformed("the reply has none of the table's columns".into())
+                    .with_detail(format!("It has: {}.", names.join(", ")))
+                    .with_hint("Give the table the path of its rows."),
+            );
+        }
         None => vec![root],
         Some(path) => follow(root, &steps(path)?)?
             .or(path.optional.then(Vec::new))
             .ok_or_else(|| no_rows_at(path))?,
     };
-    let paths = layout.fields.iter().map(|field| {
-        field
-            .path
-            .as_ref()
-            .map_or(Ok(vec![Step::Member(&field.name)]), steps)
-    });
+    let paths = layout.fields.iter().map(field_steps);
     let paths = paths.collect::<Result<Vec<_>>>()?;
     for list in lists {
         for row in items(list)?.into_iter().filter(|row| !is_null(row)) {

@@ -17,6 +17,8 @@ pub(crate) struct Field {
 pub(crate) struct Layout {
     pub(crate) rows: Option<Path>,
     pub(crate) fields: Vec<Field>,
+    /// All of the table's columns, by which an object is known to be a row.
+    pub(crate) columns: Vec<Field>,
     pub(crate) next: Option<Path>,
 }
 
@@ -104,6 +106,7 @@ mod tests {
         let layout = Layout {
             rows: path.map(Path::new),
             fields: fields.iter().map(field).collect(),
+            columns: fields.iter().map(field).collect(),
             next: None,
         };
         let mut rows = Vec::new();
@@ -156,6 +159,7 @@ mod tests {
         assert!(rows(r#"{"error": "busy"}"#, Some("items"), &[]).is_err());
         assert!(rows("<html><p>busy</p></html>", Some("/r/b"), &[]).is_err());
         assert!(rows("<html><p>busy</p></html>", Some("//b"), &[]).is_err());
+        assert!(rows(r#"{"items": [{"a": 1}]}"#, None, &[("a", Type::Int4)]).is_err());
         assert!(rows(r#"[{"a": 1}"#, None, &[]).is_err());
         assert_eq!(rows("{}", Some("items?"), &[]).unwrap().len(), 0);
         assert_eq!(rows("<r/>", Some("/r/b"), &[]).unwrap().len(), 0);

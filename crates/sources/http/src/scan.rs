@@ -76,6 +76,7 @@ pub(crate) fn scan(
                 .chain(&selected)
                 .map(field)
                 .collect(),
+            columns: (0..table.columns.len()).map(|at| field(&at)).collect(),
             next: options.get("next_path").map(Path::new),
         },
         inputs: selected
