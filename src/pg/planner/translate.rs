@@ -258,11 +258,11 @@ impl<'a> Translator<'a> {
     pub fn aggregate(&mut self, aggregate: &pg_sys::Aggref, function: Aggregate) -> Option<Expr> {
         // SAFETY: an aggregate's arguments are target entries.
         let entries = unsafe { list::items::<pg_sys::TargetEntry>(aggregate.args) };
-        if let (Aggregate::Sum, &[entry]) = (function, &entries[..])
+        if let (Aggregate::Sum | Aggregate::Count, &[entry]) = (function, &entries[..])
             && aggregate.aggfilter.is_null()
             && aggregate.aggdistinct.is_null()
             // SAFETY: a target entry holds an expression.
-            && let Some(checksum) = unsafe { self.checksum((*entry).expr.cast()) }
+            && let Some(checksum) = unsafe { self.checksum(function, (*entry).expr.cast()) }
         {
             return Some(checksum);
         }
@@ -320,9 +320,9 @@ impl<'a> Translator<'a> {
         })
     }
 
-    /// The sum of `node`, if that calls `vdb.row_checksum`. Its columns need not be faithful, since
-    /// only their changes matter.
-    unsafe fn checksum(&mut self, node: *mut Node) -> Option<Expr> {
+    /// The sum or count of `node`, if that calls `vdb.row_checksum`. Its columns need not be
+    /// faithful, since only their changes matter.
+    unsafe fn checksum(&mut self, function: Aggregate, node: *mut Node) -> Option<Expr> {
         unsafe {
             let call = node::cast::<pg_sys::FuncExpr>(node, NodeTag::T_FuncExpr)?;
             let schema = pg_sys::get_namespace_name(pg_sys::get_func_namespace(call.funcid));
@@ -335,12 +335,21 @@ impl<'a> Translator<'a> {
                 None => self.expr(arg),
             };
             let args = list::items(call.args).into_iter().map(argument);
+            let (function, args, ty) = match function {
+                // It is never NULL.
+                Aggregate::Count => (function, Vec::new(), Type::Int8),
+                _ => (
+                    Aggregate::Checksum,
+                    args.collect::<Option<_>>()?,
+                    Type::Numeric(None),
+                ),
+            };
             Some(Expr::Aggregate {
-                function: Aggregate::Checksum,
-                args: args.collect::<Option<_>>()?,
+                function,
+                args,
                 distinct: false,
                 collation: Collation::CodePoint,
-                ty: Type::Numeric(None),
+                ty,
             })
         }
     }
