@@ -52,7 +52,8 @@ def soak(db: Session, flags: list[str], sample: Callable[[], Measures]) -> bool:
     load = threading.Thread(target=lambda: report.append(db.server.tool("pgbench", "-n", *flags, db.name)))
     load.start()
     samples = []
-    while load.join(1) or load.is_alive():
+    while load.is_alive():
+        load.join(1)
         try:
             samples.append(sample())
         except (OSError, IndexError, ZeroDivisionError):

@@ -3,7 +3,6 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-
 import pytest
 
 from harness import wait_until
@@ -93,8 +92,14 @@ FEW = "(SELECT * FROM customer WHERE zone = 3) c"
         ("SELECT customer, sum(total) FROM orders GROUP BY 1 ORDER BY 2 DESC NULLS LAST, 1 LIMIT 3", 3),
         ("SELECT sum(price) FROM orders o JOIN lines2 l ON l.orders = o.id WHERE o.customer = 7", 1),
         ("SELECT o.id, l.n FROM orders o LEFT JOIN lines2 l ON l.orders = o.id AND l.n = 1 WHERE o.id < 9", 9),
-        ("SELECT count(*) FROM orders o WHERE customer < 7 AND EXISTS (SELECT FROM lines2 l WHERE l.orders = o.id AND price > 3)", 1),
-        ("SELECT count(*) FROM orders o WHERE customer < 7 AND NOT EXISTS (SELECT FROM lines2 l WHERE l.orders = o.id)", 1),
+        (
+            "SELECT count(*) FROM orders o WHERE customer < 7 AND EXISTS (SELECT FROM lines2 l WHERE l.orders = o.id AND price > 3)",
+            1,
+        ),
+        (
+            "SELECT count(*) FROM orders o WHERE customer < 7 AND NOT EXISTS (SELECT FROM lines2 l WHERE l.orders = o.id)",
+            1,
+        ),
         (f"SELECT c.name, o.* FROM {FEW} JOIN orders o ON o.customer = c.id", 100),
         (f"SELECT c.name, o.id FROM {FEW} LEFT JOIN orders o ON o.customer = c.id AND o.total > c.id", 100),
         (f"SELECT c.name FROM {FEW} LEFT JOIN orders o ON o.customer = c.id WHERE coalesce(o.total, 0) < 90", 100),
@@ -103,14 +108,23 @@ FEW = "(SELECT * FROM customer WHERE zone = 3) c"
         ("SELECT id FROM orders WHERE customer IN (SELECT id FROM customer WHERE zone = 3)", 100),
         (f"SELECT c.name, l.* FROM {FEW}, orders o, lines2 l WHERE o.customer = c.id AND l.orders = o.id", 200),
         (f"SELECT c.name, e.source, e.id FROM {FEW} JOIN everywhere e ON e.customer = c.id", 200),
-        ("SELECT zone, sum(total), avg(total), count(*) FROM customer c JOIN orders o ON o.customer = c.id GROUP BY 1", 500),
-        ("SELECT c.name, count(o.id), max(o.day) FROM customer c LEFT JOIN orders o ON o.customer = c.id GROUP BY 1", 500),
+        (
+            "SELECT zone, sum(total), avg(total), count(*) FROM customer c JOIN orders o ON o.customer = c.id GROUP BY 1",
+            500,
+        ),
+        (
+            "SELECT c.name, count(o.id), max(o.day) FROM customer c LEFT JOIN orders o ON o.customer = c.id GROUP BY 1",
+            500,
+        ),
         ("SELECT c.name, count(*) FROM customer c LEFT JOIN orders o ON o.customer = c.id GROUP BY 1", ORDERS),
         ("SELECT source, state, sum(total), avg(total), sum(big), avg(big), avg(id) FROM everywhere GROUP BY 1, 2", 8),
         ("SELECT source, count(*) FROM everywhere WHERE id < 0 GROUP BY 1", 0),
         ("SELECT source, id FROM everywhere ORDER BY id DESC, source LIMIT 4", 8),
         ("SELECT state FROM orders ORDER BY state FETCH FIRST 2 ROWS WITH TIES", ORDERS),
-        ("SELECT z, (SELECT sum(total) FROM customer c JOIN orders o ON o.customer = c.id WHERE zone = z) FROM generate_series(1, 3) z", 300),
+        (
+            "SELECT z, (SELECT sum(total) FROM customer c JOIN orders o ON o.customer = c.id WHERE zone = z) FROM generate_series(1, 3) z",
+            300,
+        ),
     ],
 )
 def test_little_is_fetched_and_the_answer_is_the_same(shop, sql, most_rows):
@@ -178,7 +192,9 @@ def test_a_parallel_plan_may_read_a_source_in_its_leader(shop):
 
 
 def test_an_update_through_a_key_join_is_checked_again_after_a_concurrent_one(shop):
-    shop.run("CREATE TABLE public.dues AS SELECT g AS id, g AS orders, 0 AS paid FROM generate_series(1, 3) g; ANALYZE dues")
+    shop.run(
+        "CREATE TABLE public.dues AS SELECT g AS id, g AS orders, 0 AS paid FROM generate_series(1, 3) g; ANALYZE dues"
+    )
     sql = "UPDATE dues d SET paid = d.paid + o.customer FROM remote.orders o WHERE o.id = d.orders"
     assert "Key Join" in shop.plan(sql)
     with shop.connect() as first, shop.connect() as second, ThreadPoolExecutor() as pool:
@@ -191,7 +207,9 @@ def test_an_update_through_a_key_join_is_checked_again_after_a_concurrent_one(sh
 
 
 def test_a_scan_larger_than_its_spool_survives_a_second_scan(db, mariadb):
-    mariadb.run("CREATE TABLE t (id int PRIMARY KEY, pad text); INSERT INTO t SELECT seq, repeat(seq % 10, 999) FROM seq_1_to_20000")
+    mariadb.run(
+        "CREATE TABLE t (id int PRIMARY KEY, pad text); INSERT INTO t SELECT seq, repeat(seq % 10, 999) FROM seq_1_to_20000"
+    )
     db.attach("m", mariadb.url)
     sql = "SELECT count(*), sum(id), count(DISTINCT pad), min((SELECT pad FROM m.t WHERE id = o.id * 0 + 7)) FROM m.t o"
     assert db.rows(sql) == [(20000, 20000 * 20001 // 2, 10, "7" * 999)]

@@ -10,9 +10,12 @@ from pathlib import Path
 import peers
 import tpch
 from driver import Bench
+from harness.mysql import MySQLSession
 from harness.postgres import Session
 
-FEW_CUSTOMERS = "SELECT c_name, o_orderkey, o_totalprice FROM customer JOIN orders ON o_custkey = c_custkey WHERE c_acctbal < -890"
+FEW_CUSTOMERS = (
+    "SELECT c_name, o_orderkey, o_totalprice FROM customer JOIN orders ON o_custkey = c_custkey WHERE c_acctbal < -890"
+)
 
 
 def run(bench: Bench) -> None:
@@ -22,7 +25,11 @@ def run(bench: Bench) -> None:
     data.load(db, tpch.LOCAL)
     for table in tpch.LOCAL:
         duck.execute(f"CREATE VIEW {table} AS FROM tpch.{table}")
-    for title, source, wrapper in [("MariaDB", mariadb, "mysql_fdw"), ("PostgreSQL", postgres, "postgres_fdw")]:
+    sources: list[tuple[str, MySQLSession | Session, str]] = [
+        ("MariaDB", mariadb, "mysql_fdw"),
+        ("PostgreSQL", postgres, "postgres_fdw"),
+    ]
+    for title, source, wrapper in sources:
         data.load(source, tpch.REMOTE)
         db.attach(f"vdb_{wrapper}", source.url)
         peers.wrap(db, wrapper, source)
@@ -54,7 +61,9 @@ def scan(bench: Bench, title: str, sessions: Mapping[str, Session], engines: Map
         return int(re.findall(r"VmHWM:\s+(\d+)", status.read_text())[0]) / 1024
 
     before = peak_megabytes()
-    peers.race(bench, f"{title}: full scan of lineitem", engines, f"SELECT {counts} FROM (SELECT * FROM lineitem OFFSET 0) l")
+    peers.race(
+        bench, f"{title}: full scan of lineitem", engines, f"SELECT {counts} FROM (SELECT * FROM lineitem OFFSET 0) l"
+    )
     bench.report(f"{title}: memory that the scan added", peak_megabytes() - before, "MB")
 
 

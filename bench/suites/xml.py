@@ -38,7 +38,11 @@ class Words:
 def auction(people: int) -> Iterator[str]:
     """An auction site with XMark's proportions: 25,500 people make about 110 MB."""
     words = Words()
-    number, some = words.rng.randrange, lambda most: range(words.rng.randrange(most + 1))
+    number = words.rng.randrange
+
+    def some(most: int) -> range:
+        return range(number(most + 1))
+
     yield "<site>\n<regions>\n"
     for region in REGIONS:
         yield f"<{region}>\n"

@@ -25,10 +25,12 @@ use crate::pg::{Oid, backend, catalog};
 /// The longest that letting go of a snapshot may take; no cancel can reach it.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A server, a user, a generation of the catalogs, and the link that they come to.
+type Resolved = (Oid, Oid, u64, Weak<Link>);
+
 thread_local! {
     static LINKS: RefCell<Vec<Rc<Link>>> = const { RefCell::new(Vec::new()) };
-    /// The link of each server and user, as of a generation of the catalogs.
-    static RESOLVED: RefCell<Vec<(Oid, Oid, u64, Weak<Link>)>> = const { RefCell::new(Vec::new()) };
+    static RESOLVED: RefCell<Vec<Resolved>> = const { RefCell::new(Vec::new()) };
 }
 
 /// A session with a source, opened when first needed.

@@ -113,11 +113,10 @@ pub fn has_entries(name: &str, after_checkpoint: bool) -> bool {
     !log::query(sql, &[Value::text(name), Value::Bool(after_checkpoint)]).is_empty()
 }
 
+type Visit<'a> = dyn FnMut(&Source, Result<Box<dyn Session>>) -> Result<()> + 'a;
+
 /// Connects to all sources at once and visits each as it answers, so that none holds up another.
-pub fn each_connected(
-    sources: &[Source],
-    visit: &mut dyn FnMut(&Source, Result<Box<dyn Session>>) -> Result<()>,
-) -> Result<()> {
+pub fn each_connected(sources: &[Source], visit: &mut Visit<'_>) -> Result<()> {
     let (sender, answers) = mpsc::channel();
     for (at, source) in sources.iter().enumerate() {
         let (sender, config) = (sender.clone(), source.config.clone());

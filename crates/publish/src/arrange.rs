@@ -161,16 +161,15 @@ impl<'a> State<'a> {
                     .iter()
                     .flat_map(|part| &part.required)
                     .for_each(|&child| self.supply[child].reserved += 1);
-                parts.iter().fold(Ok(()), |outcome, part| {
+                // Every reservation is undone, even after a part has failed.
+                let mut outcome = Ok(());
+                for part in parts {
                     part.required
                         .iter()
                         .for_each(|&child| self.supply[child].reserved -= 1);
-                    if outcome.is_ok() {
-                        self.place(part)
-                    } else {
-                        outcome
-                    }
-                })
+                    outcome = outcome.and_then(|()| self.place(part));
+                }
+                outcome
             }
             Part::Choice(parts) => self.choose(parts),
         }

@@ -7,7 +7,7 @@ use super::scan;
 use crate::pg::{list, node};
 
 /// The scans of vdb's within a plan.
-unsafe fn scans<'a>(plan: *mut PlanState, found: &mut Vec<&'a mut scan::State>) {
+unsafe fn scans(plan: *mut PlanState, found: &mut Vec<&mut scan::State>) {
     unsafe {
         if plan.is_null() {
             return;

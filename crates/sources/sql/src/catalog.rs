@@ -209,7 +209,7 @@ pub(crate) fn complete(
     let renumber = |index: &Index| {
         let position = |origin: &usize| origins.iter().position(|each| each == origin);
         let columns: Vec<usize> = index.columns.iter().map_while(position).collect();
-        (!columns.is_empty()).then(|| Index {
+        (!columns.is_empty()).then_some(Index {
             unique: index.unique && columns.len() == index.columns.len(),
             clustered: index.clustered,
             columns,

@@ -66,11 +66,11 @@ fn primary_key(file: &File, table: &str) -> rusqlite::Result<Vec<String>> {
 }
 
 fn foreign_keys(file: &File, table: &str) -> rusqlite::Result<Vec<ForeignKey>> {
+    type Part = (i64, String, String, Option<String>, String, String);
     let sql = "SELECT id, coalesce((SELECT name FROM sqlite_schema WHERE name = k.\"table\" COLLATE NOCASE), k.\"table\"),
                       \"from\", \"to\", on_update, on_delete FROM pragma_foreign_key_list(?1) k ORDER BY id DESC, seq";
-    let parts: Vec<(i64, String, String, Option<String>, String, String)> =
-        rows(file, sql, [table], |row| row.try_into())?;
-    let key = |parts: &[(i64, String, String, Option<String>, String, String)]| {
+    let parts: Vec<Part> = rows(file, sql, [table], |row| row.try_into())?;
+    let key = |parts: &[Part]| {
         let (_, parent, _, _, on_update, on_delete) = &parts[0];
         let columns: Vec<_> = parts.iter().map(|part| part.2.clone()).collect();
         let named: Option<_> = parts.iter().map(|part| part.3.clone()).collect();

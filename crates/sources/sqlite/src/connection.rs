@@ -127,7 +127,6 @@ fn scales(statement: &Statement<'_>) -> Vec<u8> {
     let scale = |name: &str| name.strip_prefix(SCALE_ALIAS)?.parse().ok();
     statement
         .column_names()
-        .into_iter()
         .map(|name| scale(name).unwrap_or(0))
         .collect()
 }

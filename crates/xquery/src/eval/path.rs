@@ -91,7 +91,8 @@ impl<'a> Machine<'a> {
         if let Op::Local(slot) = path.start.op
             && let Some(Item::Node(node)) = self.local(slot).as_single()
         {
-            return self.follow_in_tree(&[node.clone()], steps, reached);
+            let start = [node.clone()];
+            return self.follow_in_tree(&start, steps, reached);
         }
         self.in_batches(&path.start, |this, start| {
             if let Some(Item::Node(node)) = start.as_single() {

@@ -60,11 +60,7 @@ impl PgConnection {
     ) -> Result<Option<u64>> {
         loop {
             match wire::next(&mut self.socket)? {
-                (tag @ (b'D' | b'T'), body) => {
-                    if visit(tag, body)? == Flow::Stop {
-                        return Ok(None);
-                    }
-                }
+                (tag @ (b'D' | b'T'), body) if visit(tag, body)? == Flow::Stop => return Ok(None),
                 (b'C', b"ROLLBACK\0") if self.awaited.front() == Some(&Answer::Commit) => {
                     self.failure = Some(Error::new(
                         SqlState::IN_FAILED_TRANSACTION,
