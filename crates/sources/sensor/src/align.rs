@@ -248,8 +248,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(9);
         for _ in 0..300 {
             let mut stream = |one_in| {
-                (-60..60)
-                    .filter_map(|time| (random.u8(..one_in) == 0).then(|| (time, random.f64())))
+                let times: Vec<_> = (-60..60).filter(|_| random.u8(..one_in) == 0).collect();
+                times
+                    .into_iter()
+                    .map(|time| (time, random.f64()))
                     .collect::<Samples>()
             };
             let channels = [stream(6), stream(25)];
