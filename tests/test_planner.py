@@ -133,6 +133,31 @@ def test_little_is_fetched_and_the_answer_is_the_same(shop, sql, most_rows):
     assert trips <= 12
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count(*) FROM orders WHERE current_user = 'nobody'",
+        "SELECT DISTINCT state FROM orders WHERE (SELECT false)",
+        "SELECT (SELECT count(*) FROM orders WHERE c.id = 1) FROM customer c WHERE id < 3",
+        "SELECT o.id, l.n FROM orders o LEFT JOIN (SELECT * FROM lines2 WHERE now() < '2000-01-01') l ON l.orders = o.id WHERE id < 9",
+        "SELECT unnest(string_to_array(state, 'p')), count(*) FROM orders GROUP BY 1",
+        "SELECT generate_series(1, 3), count(*) FROM orders GROUP BY 1",
+        "SELECT zone, grouping(zone), count(*) FROM customer c JOIN orders o ON o.customer = c.id GROUP BY zone",
+        "SELECT generate_series(0, zone % 2), count(*) FROM customer c JOIN orders o ON o.customer = c.id GROUP BY 1",
+        "SELECT state::text, state, count(*) FROM orders GROUP BY 1, 2",
+        'SELECT state COLLATE "C", upper(state), count(*) FROM orders GROUP BY 1, 2',
+    ],
+)
+def test_what_cannot_be_pushed_keeps_its_meaning(shop, sql):
+    check(shop, sql)
+
+
+def test_the_genetic_optimizer_plans_key_joins(shop):
+    with shop.connect() as fresh:
+        fresh.run("SET geqo_threshold = 2")
+        check(fresh, "SELECT count(*) FROM customer a, customer b, orders o WHERE a.id = b.id AND b.id = o.customer")
+
+
 def test_a_correlated_subquery_asks_once_for_each_value(shop):
     sql = "SELECT name, (SELECT max(total) FROM orders o WHERE o.customer = c.zone % 5) FROM customer c"
     assert check(shop, sql)[1] == 5

@@ -266,7 +266,7 @@ pub unsafe fn grouped(
                 continue;
             }
             let columns = leaves(part, false);
-            if pg_sys::contain_volatile_functions(part) || pg_sys::contain_agg_clause(part) {
+            if needs_each_row(part) {
                 return None;
             }
             constant_key |= columns.is_empty();
@@ -299,7 +299,6 @@ pub unsafe fn grouped(
             }
             // Two expressions may be one to the source, which sees no relabelling.
             if !scan.has_column(part)
-                && !finer
                 && !leaves(part, false)
                     .into_iter()
                     .all(|column| scan.has_column(column))
@@ -338,6 +337,15 @@ pub unsafe fn grouped(
         );
         scan.request.group(by, groups);
         Some(scan)
+    }
+}
+
+/// Whether an expression cannot be computed once for a group of rows with equal columns.
+unsafe fn needs_each_row(expr: *mut Node) -> bool {
+    unsafe {
+        pg_sys::contain_volatile_functions(expr)
+            || pg_sys::expression_returns_set(expr)
+            || pg_sys::contain_agg_clause(expr)
     }
 }
 
@@ -563,6 +571,9 @@ unsafe fn below_join(
         };
         let valid =
             |&node: &*mut Node| is_inner(node) && (join.kind == Join::Inner || skips_null(node));
+        if keys.iter().any(|&key| needs_each_row(key)) {
+            return None;
+        }
         let mut needed = leaves(list::of(keys), false);
         let conditions = clauses(&[&join.matching[..], &join.filtering].concat());
         needed.extend(leaves(conditions, false));

@@ -95,7 +95,10 @@ pub unsafe fn add_path(
             filtering,
             keys,
         };
-        if let Some(relation) = relation(inner) {
+        // The genetic optimizer frees the joins of each order that it tries.
+        if let Some(relation) =
+            relation(inner).filter(|_| pg_sys::CurrentMemoryContext == (*root).planner_cxt)
+        {
             relation.key_joins.push(candidate.clone());
         }
         let inner = candidate.inner_path(root, inner, &candidate.keys)?;

@@ -118,8 +118,17 @@ unsafe fn relation<'a>(rel: *mut RelOptInfo) -> Option<&'a mut Relation> {
 /// As [`relation`], if the source gives exactly its rows, so that more can be pushed on top.
 unsafe fn exact<'a>(rel: *mut RelOptInfo) -> Option<&'a Request> {
     unsafe {
+        // A condition without columns is checked only above the table's own scan.
+        let gated = || {
+            list::items::<RestrictInfo>((*rel).baserestrictinfo)
+                .into_iter()
+                .any(|c| (*c).pseudoconstant)
+        };
         let plain = |r: &&mut Relation| {
-            r.local.is_empty() && r.request.query.lock.is_none() && (*rel).lateral_relids.is_null()
+            !gated()
+                && r.local.is_empty()
+                && r.request.query.lock.is_none()
+                && (*rel).lateral_relids.is_null()
         };
         relation(rel)
             .filter(plain)
