@@ -58,8 +58,11 @@ demo: build setup-demo
 demo-psql demo-stop:
 	@examples/demo/run $(@:demo-%=%)
 
+# The tests mostly wait for servers, so more run at once than there are cores.
+ALL_TESTS = -n 4 --dist loadfile tests
+
 test: build-dev setup-test $(if $(T),,test-crates)
-	$(call python,debug) -m pytest $(T)
+	$(call python,debug) -m pytest $(or $(T),$(ALL_TESTS))
 
 test-crates: setup-build
 	cargo test --workspace --exclude vdb
@@ -68,7 +71,7 @@ test-on:
 	$(if $(PG),,$(error name the versions, as in: make test-on PG='14 16 17'))
 	set -e; for major in $(PG); do \
 		pg_config=$$(.ci/setup postgres $$major); \
-		$(MAKE) test PG_CONFIG=$$pg_config T='$(or $(T),tests)'; \
+		$(MAKE) test PG_CONFIG=$$pg_config T='$(or $(T),$(ALL_TESTS))'; \
 	done
 
 conformance: setup-build
