@@ -286,3 +286,42 @@ def test_the_log_and_recovery_are_a_superusers(db, hr):
     db.run("SELECT vdb_grant(%s, 'hr', 'write')", ann.user)
     for attempt in ["TABLE vdb.redo_log", "SELECT vdb_recover()", "SELECT vdb_verify()", "SELECT vdb_checkpoint()"]:
         assert ann.error(attempt).sqlstate == DENIED, attempt
+
+
+def test_recovery_does_not_lend_a_superusers_trust_to_a_servers_owner(db, maker, postgres):
+    postgres.run("CREATE TABLE t (n int PRIMARY KEY)")
+    maker.attach("s", postgres.url)
+    maker.run("INSERT INTO s.t VALUES (1)")
+    postgres.run("DO $$ BEGIN CREATE ROLE trusted; EXCEPTION WHEN duplicate_object THEN END $$")
+    trusted = postgres.new_role("SUPERUSER IN ROLE trusted")
+    maker.run(
+        f"DROP USER MAPPING FOR CURRENT_USER SERVER s; CREATE USER MAPPING FOR postgres SERVER s OPTIONS (user '{trusted.user}')"
+    )
+    assert db.value("SELECT count(*) FROM s.t") == 1
+    assert maker.value("SELECT state FROM vdb.source_state('s')") != "ok"
+    assert db.new_role().value("SELECT state FROM vdb.source_state('s')") == "unknown"
+
+
+def test_a_sync_leaves_a_view_that_hides_rows(db, hr):
+    db.attach("hr", hr.url, views=True)
+    db.run("CREATE OR REPLACE VIEW hr.employee AS SELECT * FROM hr_foreign.employee WHERE id = 1")
+    hr.run("ALTER TABLE employee ADD email text")
+    db.run("SELECT * FROM vdb_sync('hr')")
+    assert db.column("SELECT id FROM hr.employee") == [1]
+    assert db.value("SELECT count(email) FROM hr_foreign.employee") == 0
+
+
+def test_a_refresh_refuses_an_origin_that_another_role_made(db, maker, hr):
+    db.attach("hr", hr.url)
+    db.run("SELECT vdb_materialize('public.pay', 'hr.salary'); SELECT vdb_detach('hr')")
+    maker.run("CREATE SCHEMA hr; CREATE VIEW hr.salary AS SELECT 1 AS id, 2 AS salary")
+    assert "another role" in db.error("SELECT vdb_refresh('public.pay')")
+
+
+def test_contexts_follow_a_renamed_source_and_stay_private_after_it(db, maker, folder):
+    db.attach("pulse", f"sensor://{folder}", template="polar-hrm")
+    db.run("INSERT INTO vdb.contexts (source, subject) VALUES ('pulse', 'A'); ALTER SERVER pulse RENAME TO beat")
+    assert db.column("SELECT source FROM vdb.contexts") == ["beat"]
+    db.run("DROP SERVER beat CASCADE")
+    maker.run("CREATE SERVER beat FOREIGN DATA WRAPPER vdb OPTIONS (url 'mysql://127.0.0.1:1/x')")
+    assert maker.rows("SELECT * FROM vdb.contexts") == []

@@ -271,8 +271,12 @@ def test_sqlite_file_that_is_missing_or_something_else(db, folder):
     assert "not a database" in db.error("SELECT vdb_attach('s', %s)", f"sqlite://{folder}/notes.db")
 
 
-def test_odbc_password_in_the_connection_string_is_refused(db):
-    error = db.error("SELECT vdb_attach('s', 'odbc://?Driver=SQLite3&PWD=hidden')")
-    assert "user mapping" in error
+def test_odbc_password_stays_out_of_the_servers_options(db):
+    url = "odbc://?Driver=SQLite3&PWD=hidden"
+    db.run("SELECT vdb_attach('moved', %s)", url)
+    assert "hidden" not in db.value("SELECT srvoptions::text FROM pg_foreign_server")
+    assert db.value("SELECT umoptions FROM pg_user_mapping") == ["password=hidden"]
+    error = db.error(f"CREATE SERVER s FOREIGN DATA WRAPPER vdb OPTIONS (url '{url}')")
+    assert "USER MAPPING" in error
     assert "hidden" not in error
     assert "odbcinst.ini" in db.error("SELECT vdb_attach('s', 'odbc://?Driver=none')")

@@ -41,6 +41,8 @@ BEGIN
     ) s(statement);
 
     EXECUTE format('DROP VIEW %1$s; %3$s; CREATE VIEW %1$s AS SELECT * FROM %2$s', view, foreign_table, change);
+    -- A view reads through its owner's account.
+    EXECUTE format('ALTER VIEW %s OWNER TO %s', view, (SELECT relowner::regrole FROM pg_class WHERE oid = foreign_table::regclass));
 
     -- Default privileges must not bring back what was revoked.
     FOR step IN

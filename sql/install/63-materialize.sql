@@ -6,9 +6,10 @@
 
 CREATE TABLE vdb.copy_state (
     copy regclass PRIMARY KEY,
-    -- NULL once the origin is dropped; whatever then has its name takes over.
+    -- NULL once the origin is dropped; what then has its name takes over, if its owner is trusted.
     origin regclass,
     origin_name text NOT NULL,
+    origin_owner name NOT NULL,
     key text[],
     refreshed_at timestamptz,
     method text,
@@ -334,6 +335,12 @@ BEGIN
     SELECT * INTO STRICT state FROM vdb.copy_state WHERE copy = name FOR UPDATE;
     IF state.origin IS NULL THEN
         state.origin := to_regclass(state.origin_name);
+        -- Reading a view runs its owner's code as the owner of the copy.
+        IF EXISTS (SELECT FROM pg_class WHERE oid = state.origin AND pg_get_userbyid(relowner) <> state.origin_owner
+                   AND NOT pg_has_role(relowner, current_user, 'USAGE')) THEN
+            RAISE insufficient_privilege USING MESSAGE = format('%s now belongs to another role', state.origin_name),
+                HINT = 'Make the copy again with vdb_materialize.';
+        END IF;
     END IF;
     IF state.origin IS NULL THEN
         RAISE undefined_table USING MESSAGE = format('%s, the origin of %s, was dropped', state.origin_name, name),
@@ -382,7 +389,9 @@ BEGIN
     END IF;
     key := coalesce((SELECT array_agg(vdb.column_named(origin, given)) FROM unnest(key) given), vdb.row_key(origin));
     EXECUTE format('CREATE TABLE %s AS TABLE %s WITH NO DATA', name, origin);
-    INSERT INTO vdb.copy_state (copy, origin, origin_name, key) VALUES (name::regclass, origin, origin::text, key) RETURNING * INTO state;
+    INSERT INTO vdb.copy_state (copy, origin, origin_name, origin_owner, key)
+    VALUES (name::regclass, origin, origin::text, (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = origin), key)
+    RETURNING * INTO state;
     SELECT * INTO inserted, updated, deleted FROM vdb.refresh_copy(state, true);
     IF key IS NOT NULL THEN
         BEGIN

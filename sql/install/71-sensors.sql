@@ -44,16 +44,18 @@ COMMENT ON COLUMN vdb.contexts.clock_offset IS 'Added to the times that the devi
 CREATE INDEX ON vdb.contexts (source, recording);
 SELECT pg_catalog.pg_extension_config_dump('vdb.contexts', '');
 
--- Those who may read a source's recordings see its contexts, and its owner writes them.
+-- Those who may read a source's recordings see its contexts, and its owner writes them. Rows outlive
+-- their source, so only a sensor source, which takes the right to read server files, inherits them.
 ALTER TABLE vdb.contexts ENABLE ROW LEVEL SECURITY;
 GRANT SELECT, INSERT, UPDATE, DELETE ON vdb.contexts TO PUBLIC;
 CREATE POLICY readers ON vdb.contexts FOR SELECT USING (source IN (
     SELECT s.srvname
     FROM pg_catalog.pg_foreign_server s
     JOIN pg_catalog.pg_foreign_table t ON t.ftserver = s.oid
-    WHERE pg_catalog.has_table_privilege(t.ftrelid, 'SELECT')));
+    WHERE pg_catalog.has_table_privilege(t.ftrelid, 'SELECT') AND vdb.options(srvoptions) ->> 'url' ILIKE 'sensor:%'));
 CREATE POLICY owners ON vdb.contexts USING (source IN (
-    SELECT srvname FROM pg_catalog.pg_foreign_server WHERE pg_catalog.pg_has_role(srvowner, 'USAGE')));
+    SELECT srvname FROM pg_catalog.pg_foreign_server
+    WHERE pg_catalog.pg_has_role(srvowner, 'USAGE') AND vdb.options(srvoptions) ->> 'url' ILIKE 'sensor:%'));
 
 CREATE FUNCTION vdb.check_context() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

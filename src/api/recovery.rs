@@ -386,7 +386,9 @@ fn may_be_unresolved(server: Oid, name: &str) -> bool {
 sql_function!(vdb_source_state);
 fn vdb_source_state(call: &mut Call) -> Result<()> {
     let name = call.required(0, "source")?;
+    let may_use = !spi::query(super::sources::health::MAY_USE, &[Value::text(&name)]).is_empty();
     let (state, count) = match subject::sources(Some(&name))?.pop() {
+        _ if !may_use => ("unknown", None),
         Some(_) if xact::is_standby() => ("standby", None),
         Some(source) if identity::original(&source).is_none() => ("copy", None),
         Some(source) if health::get(source.server) != Health::New => {

@@ -37,9 +37,7 @@ impl Source {
                 .with_hint("Ask the source's owner for vdb_grant(), or use CREATE USER MAPPING."));
         }
         config.credentials = credentials.unwrap_or_default();
-        config.require_password = driver.access() == Access::Network
-            && config.credentials.flag("password_required")? != Some(false)
-            && !backend::is_superuser(user);
+
         config.read_only = Self::is_read_only(driver, &options)?;
         config.connect_timeout = options
             .seconds("connect_timeout")?
@@ -48,14 +46,22 @@ impl Source {
             .seconds("lock_timeout")?
             .unwrap_or(config.lock_timeout);
         config.options = options;
-        Ok(Self {
+        let mut source = Self {
             server,
             name,
             user,
             mapping,
             driver,
             config,
-        })
+        };
+        source.config.require_password = source.needs_password()? && !backend::is_superuser(user);
+        Ok(source)
+    }
+
+    /// Whether anyone but a superuser must prove a password to use the mapping.
+    pub fn needs_password(&self) -> Result<bool> {
+        Ok(self.driver.access() == Access::Network
+            && self.config.credentials.flag("password_required")? != Some(false))
     }
 
     /// Whether a server with these options refuses writes.

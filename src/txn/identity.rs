@@ -97,6 +97,11 @@ pub fn created(server: Oid, name: &str) {
 /// Follows a server to its new name.
 pub fn renamed(server: Oid, name: &str) {
     log::execute(
+    "UPDATE vdb.contexts SET source = $2 WHERE source IN (
+             SELECT name FROM vdb.log_source WHERE server = $1::oid EXCEPT SELECT srvname::text FROM pg_foreign_server)",
+    &[Value::Int(server.to_u32().into()), Value::text(name)],
+);
+    log::execute(
         "UPDATE vdb.log_source SET name = $2 WHERE server IS NOT NULL AND name IN (
              SELECT name FROM vdb.log_source WHERE server = $1::oid EXCEPT SELECT srvname::text FROM pg_foreign_server)",
         &[Value::Int(server.to_u32().into()), Value::text(name)],

@@ -15,7 +15,7 @@ use super::log::{self, Stored};
 use super::repair::{self, Finding, Plan, Report};
 use super::subject::{Look, Subject};
 use super::{fault, verify, with_writer};
-use crate::link::{Link, Source};
+use crate::link::Link;
 use crate::pg::{self, Oid};
 
 /// So many transactions share a commit at the source.
@@ -242,11 +242,10 @@ impl<'a> Replayer<'a> {
                 "SELECT oid FROM pg_roles WHERE rolname = $1",
                 &[Value::text(mapping)],
             );
-            let mut source = Source::resolve(
+            let mut source = super::subject::way(
                 own.source.server,
                 Oid::from_u32(log::number(&role.first()?[0]) as u32),
-            )
-            .ok()?;
+            )?;
             source.config.read_only = false;
             (!source.same_account(&own.source)).then(|| Link::new(source))
         };

@@ -70,11 +70,22 @@ fn accounts(server: Oid) -> Vec<Oid> {
         .collect()
 }
 
+/// The server through a role's account, for use while that role is not the one asking. A server's
+/// owner can map any role, so a superuser's mapping needs a password unless a superuser owns it.
+pub fn way(server: Oid, user: Oid) -> Option<Source> {
+    let mut source = Source::resolve(server, user).ok()?;
+    let sql = "SELECT FROM pg_foreign_server s JOIN pg_roles r ON r.oid = srvowner WHERE s.oid = $1::oid AND rolsuper";
+    if log::query(sql, &[Value::Int(server.to_u32().into())]).is_empty() {
+        source.config.require_password = source.needs_password().ok()?;
+    }
+    Some(source)
+}
+
 /// The server through each account that has a way to it.
 pub fn ways(server: Oid) -> impl Iterator<Item = Source> {
     accounts(server)
         .into_iter()
-        .filter_map(move |user| Source::resolve(server, user).ok())
+        .filter_map(move |user| way(server, user))
 }
 
 /// The named source, or all, if their kind can be written and someone has a way to them.

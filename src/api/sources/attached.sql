@@ -9,7 +9,7 @@ SELECT json_build_object(
     'tables', ARRAY(
         SELECT json_build_object(
             'schema', n.nspname, 'name', c.relname, 'options', vdb.options(t.ftoptions),
-            'comment', obj_description(c.oid, 'pg_class'), 'view', v.view::regclass::text,
+            'comment', obj_description(c.oid, 'pg_class'), 'view', v.view::regclass::text, 'view_is_plain', plain.oid IS NOT NULL,
             'columns', ARRAY(
                 SELECT json_build_object(
                     'name', attname, 'sql_type', format_type(atttypid, atttypmod), 'not_null', attnotnull,
@@ -22,12 +22,17 @@ SELECT json_build_object(
                 FROM pg_depend d LEFT JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
                 WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid IN (c.oid, v.view) AND d.deptype = 'n'
                   AND d.classid IN ('pg_rewrite'::regclass, 'pg_proc'::regclass, 'pg_policy'::regclass)
-                  AND (r.ev_class = v.view) IS NOT TRUE),
+                  AND (r.ev_class = plain.oid) IS NOT TRUE),
             'parents', ARRAY(SELECT inhparent::regclass::text FROM pg_inherits WHERE inhrelid = c.oid))
         FROM pg_foreign_table t
         JOIN pg_class c ON c.oid = t.ftrelid
         JOIN pg_namespace n ON n.oid = c.relnamespace
         LEFT JOIN vdb.table_views v ON v.foreign_table = c.oid
+        -- Only a view that is still just the table's columns may be made anew.
+        LEFT JOIN pg_class plain ON plain.oid = v.view AND plain.reloptions IS NULL
+            AND pg_get_viewdef(plain.oid) ~ replace('^\s*SELECT\s+N(,\s+N)*\s+FROM\s+N;$', 'N', '("[^"]*"|[^\s,;():"''])+')
+            AND ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = plain.oid ORDER BY attnum)
+              = ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
         WHERE t.ftserver = s.oid
         ORDER BY n.nspname, c.relname))
 FROM pg_foreign_server s

@@ -8,7 +8,7 @@ use crate::pg::{Call, backend, catalog, spi};
 use crate::txn::health;
 
 /// A row if the current user owns source $1 or may read any of its tables.
-const MAY_USE: &str = "
+pub const MAY_USE: &str = "
     SELECT 1 FROM pg_foreign_server s WHERE srvname = $1 AND (pg_has_role(srvowner, 'USAGE') OR EXISTS (
         SELECT FROM pg_foreign_table LEFT JOIN vdb.table_views ON foreign_table = ftrelid
         WHERE ftserver = s.oid AND has_any_column_privilege(coalesce(view, ftrelid), 'SELECT')))";

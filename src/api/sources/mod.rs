@@ -3,7 +3,7 @@
 mod attach;
 mod detach;
 mod grant;
-mod health;
+pub mod health;
 mod sync;
 
 use serde::Deserialize;
@@ -36,6 +36,8 @@ struct ForeignTable {
     definition: Definition,
     /// The view that the option `views` put before it.
     view: Option<String>,
+    /// False once the view was edited, perhaps to hide rows or columns.
+    view_is_plain: bool,
     /// What depends on it or on that view, and on which column; on none in particular if it is null.
     dependents: Vec<(String, Option<String>)>,
     /// The tables that it is a partition or a child of.

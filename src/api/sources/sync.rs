@@ -213,7 +213,7 @@ impl ForeignTable {
     /// What keeps the table, or one of its columns, from being dropped or retyped.
     fn blockers(&self, column: Option<&str>) -> Vec<String> {
         // The table's own view is made anew for such a change, so all that uses the view blocks it.
-        let narrowed = column.filter(|_| self.view.is_none());
+        let narrowed = column.filter(|_| self.plain_view().is_none());
         let blocking = self
             .dependents
             .iter()
@@ -226,9 +226,14 @@ impl ForeignTable {
         format!("ALTER FOREIGN TABLE {} {action};", self.sql_name())
     }
 
+    /// The view before the table, if a sync may change it.
+    fn plain_view(&self) -> Option<&String> {
+        self.view.as_ref().filter(|_| self.view_is_plain)
+    }
+
     /// Wraps a change that the table's own view would block.
     fn beneath_view(&self, sql: String) -> String {
-        let Some(view) = &self.view else {
+        let Some(view) = self.plain_view() else {
             return sql;
         };
         let [view, table, sql] = [view, &self.sql_name(), &sql].map(|text| quote_literal(text));
@@ -237,7 +242,7 @@ impl ForeignTable {
 
     /// The statements that `sql` gives for the table, and for any view before it.
     fn on_both(&self, sql: impl Fn(&str, &str) -> String) -> String {
-        let view = self.view.as_deref().map(|view| sql("VIEW", view));
+        let view = self.plain_view().map(|view| sql("VIEW", view));
         sql("FOREIGN TABLE", &self.sql_name()) + &view.unwrap_or_default()
     }
 
@@ -284,7 +289,7 @@ impl ForeignTable {
         let remote: Vec<_> = added.iter().map(|column| column.remote_name()).collect();
         for (column, name) in added.iter().zip(column_names(&remote, fold_names, taken)) {
             let mut sql = self.alter(&format!("ADD COLUMN {}", column.sql(&name)));
-            if let Some(view) = &self.view {
+            if let Some(view) = self.plain_view() {
                 sql += &format!(
                     "CREATE OR REPLACE VIEW {view} AS SELECT * FROM {};",
                     self.sql_name()
