@@ -135,7 +135,7 @@ pub trait Writer {
     }
 
     /// Updates (with `set`) or deletes the rows that pass `filter`, in one statement, and counts
-    /// the rows found. All expressions are exact by `Pushdown`, use alias 0, have no parameters and
+    /// the rows found. All expressions are exact by `Pushdown`, use one alias, have no parameters and
     /// see the old row. The caller has locked and logged the rows, and holds a savepoint. `None`,
     /// having done nothing, sends the caller to `apply`.
     fn apply_where(
@@ -194,7 +194,7 @@ pub trait Writer {
     /// an error the caller drops the session.
     fn rollback(&mut self) -> Result<()>;
 
-    /// For [`Protocol::Files`]: the files whose bytes differ from those on disk.
+    /// For a collection of documents: those whose bytes differ from what the source holds.
     fn changed_files(&mut self) -> Result<Vec<ChangedFile>> {
         Ok(Vec::new())
     }
