@@ -557,9 +557,12 @@ unsafe fn below_join(
     target: *mut PathTarget,
 ) -> Option<*mut Path> {
     unsafe {
-        let is_inner = |node: *mut Node| {
-            pg_sys::bms_is_subset(pg_sys::pull_varnos(root, node), (*inner).relids)
+        // Since version 16, `pull_varnos` would also give the outer joins that a column has passed.
+        let is_inner_column = |leaf: *mut Node| {
+            node::cast::<pg_sys::Var>(leaf, NodeTag::T_Var)
+                .is_some_and(|var| pg_sys::bms_is_member(var.varno as _, (*inner).relids))
         };
+        let is_inner = |node: *mut Node| leaves(node, false).into_iter().all(is_inner_column);
         let (aggregates, keys): (Vec<_>, Vec<_>) = parts_of(target)
             .into_iter()
             .partition(|&part| (*part).type_ == NodeTag::T_Aggref);
