@@ -25,16 +25,25 @@ def people(count: int) -> Iterator[tuple[int, str, str, str, str]]:
         yield number, f"{first} {last}", city, rng.choice(days), f"{rng.random() * 9000:.2f}"
 
 
+def as_ascii(text: str) -> bytes:
+    return text.encode("ascii", "replace")
+
+
 def run(bench: Bench) -> None:
     rows = list(people(bench.size(2_000_000)))
     dbf, csv = write_dbf(bench.folder / "staff.dbf", FIELDS, rows, "cp1256", WINDOWS_1256), bench.folder / "staff.csv"
     dbf.with_suffix(".cpg").write_text("CP1256")
+    # The twin costs all that the scan does but conversion: its text is as long, trimmed alike, and then copied.
+    twin = [(n, as_ascii(name), as_ascii(city), *rest) for n, name, city, *rest in rows]
+    plain = write_dbf(bench.folder / "twin.dbf", FIELDS, twin)
+    plain.with_suffix(".cpg").write_text("UTF-8")
     with csv.open("w") as file:
         file.write("id,name,city,hired,salary\n")
         file.writelines(f"{n},{name},{city},{d[:4]}-{d[4:6]}-{d[6:]},{pay}\n" for n, name, city, d, pay in rows)
     give(bench.folder)
     db = bench.pg.database()
     db.attach("dbf", f"dbf://{dbf}")
+    db.attach("plain", f"dbf://{plain}")
     db.attach("csv", f"csv://{csv}")
     db.run(f"""
         CREATE FOREIGN TABLE raw (id integer, name bytea, city bytea, hired date, salary numeric) SERVER dbf;
@@ -50,12 +59,13 @@ def run(bench: Bench) -> None:
 
     bench.compare(f"cp1256 DBF, {len(rows):,} rows", {"vdb": scan("dbf.staff"), "ogr_fdw": scan("ogr")}, repeats=1)
     seconds = bench.compare(
-        "the same, with text left as bytes",
-        {"converted": scan("dbf.staff"), "bytes": scan("raw")},
-        repeats=7,
+        "the same, and its twin in ASCII",
+        {"converted": scan("dbf.staff"), "copied": scan("plain.twin"), "padded bytes": scan("raw")},
+        repeats=21,
         answer=lambda result: result[0][3:],
     )
-    bench.report("conversion's share of the scan", 100 * (1 - seconds["bytes"] / seconds["converted"]), "%")
+    bench.report("conversion's share of the scan", 100 * (1 - seconds["copied"] / seconds["converted"]), "%")
+    bench.report("with trimming and the NUL check", 100 * (1 - seconds["padded bytes"] / seconds["converted"]), "%")
     bench.compare(f"CSV, {len(rows):,} rows", {"vdb": scan("csv.staff"), "file_fdw": scan("file")})
     suggestions(bench, db)
 

@@ -4,6 +4,7 @@ pub mod cost;
 pub mod decorrelate;
 pub mod import;
 pub mod modify;
+pub mod parallel;
 pub mod plan;
 pub mod request;
 pub mod scan;

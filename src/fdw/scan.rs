@@ -7,7 +7,7 @@ use vdb_model::{Batch, Param, Result, Traffic, Value};
 
 use super::decorrelate::Correlation;
 use super::plan::ScanPlan;
-use crate::link::{Hold, Stream};
+use crate::link::{Hold, Link, Stream};
 
 /// The memory for the results of a scan that runs again and again.
 const REMEMBERED_BYTES: usize = 8 << 20;
@@ -69,6 +69,10 @@ impl Scan {
             remembered_bytes: 0,
             totals: Totals::default(),
         })
+    }
+
+    pub fn link(&self) -> &Link {
+        &self.hold.link
     }
 
     pub fn is_started(&self) -> bool {

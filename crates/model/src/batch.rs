@@ -146,21 +146,23 @@ impl Batch {
         Ok(())
     }
 
-    /// Pushes the text of `bytes`, unless one of them is undefined or there are very many.
+    /// Pushes the text of the first `len` of `bytes`, which is faster if more follow. It answers
+    /// false if one of them is undefined, and in rare cases that [`CodePage::decode`] can take.
     #[inline(always)]
     #[must_use]
-    pub fn push_decoded(&mut self, bytes: &[u8], page: &CodePage) -> bool {
-        if bytes.len() > MAX_VALUE_BYTES / 4 {
+    pub fn push_decoded(&mut self, bytes: &[u8], len: usize, page: &CodePage) -> bool {
+        if len > MAX_VALUE_BYTES / 4 {
             return false;
         }
         let at = self.arena.len();
-        self.arena.resize(at + Self::HEADER + 4 * bytes.len(), 0);
-        let (header, content) = self.arena[at..].split_at_mut(Self::HEADER);
-        let Some(len) = page.decode(bytes, content) else {
+        self.arena
+            .resize(at + Self::HEADER + CodePage::room(len), 0);
+        let (header, content) = self.arena[at..].split_first_chunk_mut().expect("just made");
+        let Some(len) = page.decode_start(bytes, len, content) else {
             self.arena.truncate(at);
             return false;
         };
-        header.copy_from_slice(&(((len + Self::HEADER) as u32) << 2).to_le_bytes());
+        *header = (((len + Self::HEADER) as u32) << 2).to_le_bytes();
         self.arena
             .truncate((at + Self::HEADER + len).next_multiple_of(Self::HEADER));
         self.cells.push(Cell::Text {

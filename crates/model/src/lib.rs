@@ -25,7 +25,7 @@ pub use schema::{
 };
 pub use source::{
     Access, Branch, Capabilities, ChildTest, Config, Document, DocumentData, Driver, ImportRequest,
-    Isolation, Pushdown, Session, Statement, Traffic,
+    Isolation, Pushdown, RANGE_ROWS, Ranges, Session, Statement, Traffic,
 };
 pub use types::Type;
 pub use value::{Value, days_from_civil};

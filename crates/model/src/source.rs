@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::query::{Collation, Comparison};
 use crate::write::Writer;
 use crate::{
-    Catalog, Error, Expr, Location, OptionSpec, Options, Param, Query, Result, Sink, Statistics,
-    Support, Table, Value, filter,
+    Batch, Catalog, Error, Expr, Location, OptionSpec, Options, Param, Query, Result, Sink,
+    Statistics, Support, Table, Value, filter,
 };
 
 /// A kind of source.
@@ -37,6 +37,11 @@ pub trait Driver: Sync {
 
     /// Whether it is a collection of documents, which appears under `XMLDB`.
     fn has_documents(&self) -> bool {
+        false
+    }
+
+    /// Whether it implements [`Session::ranges`], so that parallel workers can share a scan.
+    fn has_ranges(&self) -> bool {
         false
     }
 
@@ -222,6 +227,24 @@ impl ChildTest {
     }
 }
 
+/// The most rows in one of a table's [`Ranges`].
+pub const RANGE_ROWS: u64 = 1 << 19;
+
+/// A scan whose rows lie in numbered ranges, which several processes can share out.
+pub trait Ranges {
+    /// Equal, in any process, only for scans that opened the same version of the table.
+    fn version(&self) -> u64;
+
+    /// Moves to the start of a range. False if the table ends before it.
+    fn seek(&mut self, range: u64) -> Result<bool>;
+
+    /// Puts the range's next rows into an empty batch, which stays empty if there are none.
+    fn fill(&mut self, batch: &mut Batch) -> Result<()>;
+
+    /// What this scan has read.
+    fn traffic(&self) -> Traffic;
+}
+
 /// A connection to a source, kept across transactions. One call runs at a time.
 pub trait Session: Send {
     /// Lists tables, with their constraints.
@@ -249,6 +272,11 @@ pub trait Session: Send {
     /// Sends the query's rows to `sink`, in batches as wide as its select list. After
     /// `Flow::Stop` or an error, it ends the remote query promptly and keeps the transaction.
     fn scan(&mut self, query: &Query, params: &[Param], sink: &mut Sink<'_>) -> Result<()>;
+
+    /// Opens a scan that is read by ranges. It belongs to no statement or transaction.
+    fn ranges(&mut self, _query: &Query, _params: &[Param]) -> Result<Box<dyn Ranges>> {
+        Err(Error::internal("the source cannot be read by ranges"))
+    }
 
     /// A second session that sees what this one does now, uncommitted writes included, and serves
     /// one scan. Without it, an open scan is spooled whenever the session is needed again.

@@ -3,6 +3,7 @@
 mod analyze;
 mod explain;
 pub mod key_join;
+mod parallel;
 mod row;
 mod scan;
 mod subplans;
@@ -25,6 +26,7 @@ pub(super) fn register(routine: &mut pg_sys::FdwRoutine) {
     routine.ForeignAsyncNotify = Some(scan::deliver);
     routine.ExplainForeignScan = Some(explain::scan);
     routine.AnalyzeForeignTable = Some(analyze::prepare);
+    parallel::register(routine);
 }
 
 /// Empties a slot, and gives its values and NULL flags to be filled.

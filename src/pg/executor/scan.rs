@@ -11,6 +11,7 @@ use pgrx::pg_sys::{self, AsyncRequest, ForeignScanState, NodeTag, Oid, TupleTabl
 use vdb_model::{Batch, Error, Param, Result, Value};
 
 use super::row::RowBuilder;
+use crate::fdw::parallel::Participant;
 use crate::fdw::plan::{Output, ScanPlan};
 use crate::fdw::scan::{Scan, key_list};
 use crate::link::{self, Link};
@@ -22,13 +23,15 @@ use crate::pg::{OrRaise, backend, call, list, node};
 /// The state of a foreign scan. The query's memory context drops it, after an error too.
 pub struct State {
     pub scan: Scan,
+    /// Set while parallel workers share the scan.
+    pub participant: Option<Participant>,
     builder: RowBuilder,
     pub params: Vec<(*mut pg_sys::ExprState, PgType)>,
     /// The lists of the key join above, by key.
     pub keys: Rc<Vec<Vec<Value<'static>>>>,
     batch: Rc<Batch>,
     next_row: usize,
-    /// The rows given since the scan started.
+    /// The rows given since the scan started or, if it is shared, the next one's place in the table.
     ordinal: u64,
     /// Always readable: see [`request`].
     ready: Option<PipeReader>,
@@ -86,6 +89,7 @@ pub unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, flags: c_int)
         (*node).fdw_state = node::keep(Some(State {
             builder: RowBuilder::new(&plan.query, &plan.outputs, &types),
             scan: Scan::new(link_of(&plan).or_raise().hold(), plan, repeats).or_raise(),
+            participant: None,
             params,
             keys: Rc::default(),
             batch: Rc::default(),
@@ -125,7 +129,10 @@ impl State {
                 .iter()
                 .map(|&key| Param::List(self.keys[key].clone())),
         );
-        self.scan.start(params)
+        match &mut self.participant {
+            Some(participant) => participant.start(&self.scan, &params),
+            None => self.scan.start(params),
+        }
     }
 
     /// The batch's values at a position of the scan's row.
@@ -148,8 +155,18 @@ impl State {
 
     #[cold]
     unsafe fn advance(&mut self, node: *mut pg_sys::PlanState) -> Result<bool> {
-        if !self.scan.is_started() {
+        if !self.scan.is_started()
+            && !self
+                .participant
+                .as_ref()
+                .is_some_and(Participant::is_started)
+        {
             unsafe { self.start((*node).ps_ExprContext) }?;
+        }
+        if let Some(participant) = &mut self.participant {
+            let first = participant.next_batch(&self.scan, Rc::make_mut(&mut self.batch))?;
+            (self.ordinal, self.next_row) = (first.unwrap_or(0), 0);
+            return Ok(first.is_some());
         }
         while let Some(batch) = self.scan.next_batch()? {
             if !batch.is_empty() {
@@ -178,8 +195,8 @@ pub unsafe extern "C-unwind" fn iterate(node: *mut ForeignScanState) -> *mut Tup
             .builder
             .fill(&state.batch, state.next_row, values, nulls);
         state.next_row += 1;
-        if state.scan.plan.query.lock.is_some() {
-            // It tells equal rows of a table without a key apart.
+        if state.scan.plan.query.lock.is_some() || state.participant.is_some() {
+            // It tells equal rows of a table without a key apart, and orders workers' rows.
             const PER_BLOCK: u64 = 1 << 15;
             pgrx::itemptr::item_pointer_set_all(
                 &mut (*slot).tts_tid,

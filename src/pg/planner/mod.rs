@@ -6,6 +6,7 @@ mod collation;
 mod join;
 mod key_join;
 mod order;
+mod parallel;
 mod path;
 mod statistics;
 mod table;
@@ -58,6 +59,7 @@ pub(super) fn register(routine: &mut pg_sys::FdwRoutine) {
     routine.GetForeignJoinPaths = Some(join::add_paths);
     routine.GetForeignUpperPaths = Some(aggregate::add_partition_paths);
     routine.GetForeignPlan = Some(path::plan);
+    routine.IsForeignScanParallelSafe = Some(parallel::is_safe);
     routine.IsForeignPathAsyncCapable = Some(path::runs_beside_others);
 }
 

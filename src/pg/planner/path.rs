@@ -185,7 +185,7 @@ pub unsafe fn upper_rel(like: *mut RelOptInfo, target: *mut pg_sys::PathTarget) 
 pub unsafe extern "C-unwind" fn runs_beside_others(path: *mut pg_sys::ForeignPath) -> bool {
     // SAFETY: the path is vdb's.
     let scan = unsafe { node::attached::<Scan>((*path).fdw_private) };
-    scan.concurrent && scan.request.query.lock.is_none()
+    scan.concurrent && scan.request.query.lock.is_none() && !unsafe { (*path).path.parallel_aware }
 }
 
 #[pg_guard]

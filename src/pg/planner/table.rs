@@ -9,7 +9,7 @@ use vdb_model::{Result, Support};
 
 use super::path::Scan;
 use super::translate::Translator;
-use super::{Relation, order, relation, statistics};
+use super::{Relation, order, parallel, relation, statistics};
 use crate::fdw::request::Request;
 use crate::fdw::{cost, selectivity};
 use crate::link;
@@ -165,11 +165,12 @@ unsafe fn pushed_share(
 pub unsafe extern "C-unwind" fn add_paths(
     root: *mut PlannerInfo,
     rel: *mut RelOptInfo,
-    _table: Oid,
+    table: Oid,
 ) {
     // SAFETY: `estimate` has run.
     unsafe {
         let scan = Scan::of(relation(rel).expect("the table was estimated"));
+        parallel::add_path(root, rel, table, &scan);
         order::add_paths(root, rel, scan);
     }
 }

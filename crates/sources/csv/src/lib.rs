@@ -186,10 +186,9 @@ impl Record for Row<'_> {
                 batch.push_str(text);
                 true
             }
-            None => self
-                .charset
-                .code_page()
-                .is_some_and(|page| batch.push_decoded(bytes, page)),
+            None => self.charset.code_page().is_some_and(|page| {
+                batch.push_decoded(&self.fields.bytes[span.start..], bytes.len(), page)
+            }),
         }
     }
 

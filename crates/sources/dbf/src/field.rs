@@ -1,7 +1,7 @@
 //! Fields, and the values that their bytes spell.
 
 use vdb_model::{Batch, Error, Result, SqlState, Type, Value, days_from_civil};
-use vdb_recode::Charset;
+use vdb_recode::{Charset, Encoding};
 use vdb_source_files::undecodable;
 
 use crate::DELETED_COLUMN;
@@ -123,12 +123,24 @@ impl Field {
         (!is_set(self.null)).then_some(bytes)
     }
 
+    /// Pushes the field of the first of `records`, if it is of a common kind.
     #[inline(always)]
-    pub fn push_common(&self, bytes: &[u8], batch: &mut Batch) -> Option<()> {
+    pub fn push_common(&self, records: &[u8], batch: &mut Batch) -> Option<()> {
+        let bytes = self.bytes(records)?;
         match self.kind {
-            Kind::Character => batch
-                .push_decoded(trim_text(bytes), self.charset?.code_page()?)
-                .then_some(())?,
+            Kind::Character => {
+                let text = trim_text(bytes);
+                match self.charset.and_then(Charset::code_page) {
+                    Some(page) => batch.push_decoded(&records[self.offset..], text.len(), page),
+                    None => {
+                        let as_it_stands = self
+                            .charset
+                            .map_or_else(|| text.is_ascii(), |own| own == Encoding::UTF8.into());
+                        as_it_stands && batch.push_utf8(text).is_ok()
+                    }
+                }
+                .then_some(())?
+            }
             Kind::Bytes => batch.push_bytes(bytes),
             Kind::Whole | Kind::Decimal => match Value::parse_decimal(bytes.trim_ascii_start())? {
                 Value::Decimal(digits, 0) if self.kind == Kind::Whole => {
@@ -281,13 +293,12 @@ fn number(bytes: &[u8]) -> Option<Value<'static>> {
 /// `YYYYMMDD`, in which some programs write a leading zero as a blank.
 #[inline(always)]
 fn days(bytes: &[u8]) -> Option<i32> {
-    let digits = <[u8; 8]>::try_from(bytes).ok()?.map(|byte| {
-        if byte == b' ' {
-            0
-        } else {
-            u32::from(byte.wrapping_sub(b'0'))
+    let mut digits = [0; 8];
+    for (digit, &byte) in digits.iter_mut().zip(bytes.first_chunk::<8>()?) {
+        if byte != b' ' {
+            *digit = u32::from(byte.wrapping_sub(b'0'));
         }
-    });
+    }
     let [y1, y2, y3, y4, m1, m2, d1, d2] = digits;
     let year = y1 * 1000 + y2 * 100 + y3 * 10 + y4;
     days_from_civil(year as i32, m1 * 10 + m2, d1 * 10 + d2)

@@ -12,7 +12,7 @@ const END_OF_TEXT: u8 = 0x1A;
 const MAX_MEMO: usize = 256 << 20;
 
 pub(crate) struct Memos {
-    file: OpenFile,
+    pub file: OpenFile,
     block_len: u64,
     foxpro: bool,
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -137,13 +137,28 @@ impl Folder {
             return Err(damaged(&path, "is not a regular file"));
         }
         let file = File::open(&real).map_err(failed)?;
-        let len = file.metadata().map_err(failed)?.len();
+        let about = file.metadata().map_err(failed)?;
         Ok(Some(OpenFile {
             path,
             file,
-            len,
+            len: about.len(),
+            version: (
+                about.dev(),
+                about.ino(),
+                about.len(),
+                about.ctime(),
+                about.ctime_nsec(),
+            ),
             bytes_read: Arc::clone(&self.bytes_read),
         }))
+    }
+
+    /// The same folder, whose traffic is counted apart.
+    pub fn counted_apart(&self) -> Folder {
+        Folder {
+            bytes_read: Arc::default(),
+            ..self.clone()
+        }
     }
 
     /// What has been read through this folder.
@@ -173,6 +188,8 @@ pub struct OpenFile {
     pub file: File,
     /// Its length when it was opened.
     pub len: u64,
+    /// Differs for a file that was replaced or written before it was opened.
+    pub version: (u64, u64, u64, i64, i64),
     bytes_read: Arc<AtomicU64>,
 }
 

@@ -7,7 +7,7 @@ mod text;
 
 pub use folder::{Folder, OpenFile};
 pub use scan::{Record, Scan};
-pub use session::{Described, FILE, Format, Source};
+pub use session::{Described, FILE, Format, OpenRanges, Source};
 pub use text::{ENCODING, charset, undecodable};
 
 use std::path::Path;

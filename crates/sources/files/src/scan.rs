@@ -19,6 +19,7 @@ pub trait Record {
 }
 
 /// What a query wants of one table.
+#[derive(Clone)]
 pub struct Scan {
     /// The table.
     pub table: Arc<Table>,

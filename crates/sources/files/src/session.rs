@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use vdb_model::{
-    Access, Catalog, Config, Driver, ImportRequest, OptionKind, OptionSpec, Options, Param, Query,
-    Result, Scope, Session, Sink, Skipped, SqlState, Statistics, Table, Traffic,
+    Access, Catalog, Config, Driver, Error, ImportRequest, OptionKind, OptionSpec, Options, Param,
+    Query, Ranges, Result, Scope, Session, Sink, Skipped, SqlState, Statistics, Table, Traffic,
 };
 
 use crate::{Folder, OpenFile, Scan};
@@ -14,6 +14,9 @@ pub const FILE: OptionSpec = OptionSpec::new("file", &[Scope::Table], OptionKind
 
 /// A table that a file holds, by name, or why it cannot be read.
 pub type Described = (String, Result<Table>);
+
+/// As [`Session::ranges`].
+pub type OpenRanges = fn(Folder, OpenFile, &Options, &Scan) -> Result<Box<dyn Ranges>>;
 
 /// A file format. Each method gets the server's options overlaid with the table's or import's.
 pub trait Format: Sync + 'static {
@@ -25,6 +28,8 @@ pub trait Format: Sync + 'static {
     const OPTIONS: &'static [OptionSpec];
     /// The option that picks a table within a file, if a file holds several.
     const PART: Option<&'static str> = None;
+    /// How to read a file by ranges, if a record can be found without reading those before it.
+    const RANGES: Option<OpenRanges> = None;
 
     /// The file's tables. Where a file is one table, its name is ignored.
     fn describe(
@@ -68,6 +73,10 @@ impl<F: Format> Driver for Source<F> {
         F::OPTIONS
     }
 
+    fn has_ranges(&self) -> bool {
+        F::RANGES.is_some()
+    }
+
     fn connect(&self, config: &Config) -> Result<Box<dyn Session>> {
         let mut options = config.options.clone();
         options.0.extend(config.credentials.0.clone());
@@ -90,6 +99,14 @@ fn stem(name: &str) -> &str {
 }
 
 impl<F: Format> Files<F> {
+    fn for_one_scan(&self) -> Self {
+        Files {
+            folder: self.folder.counted_apart(),
+            options: self.options.clone(),
+            format: self.format,
+        }
+    }
+
     fn overlaid(&self, nearer: &Options) -> Options {
         let mut options = self.options.clone();
         options.0.extend(nearer.0.clone());
@@ -212,12 +229,15 @@ impl<F: Format> Session for Files<F> {
         F::scan(&self.folder, file, &options, &scan, sink)
     }
 
+    fn ranges(&mut self, query: &Query, params: &[Param]) -> Result<Box<dyn Ranges>> {
+        let open = F::RANGES.ok_or_else(|| Error::internal("the format has no ranges"))?;
+        let (scan, own) = (Scan::new(query, params)?, self.for_one_scan());
+        let (file, options) = own.open(&scan.table)?;
+        open(own.folder, file, &options, &scan)
+    }
+
     fn fork(&mut self) -> Option<Box<dyn Session>> {
-        Some(Box::new(Files {
-            folder: self.folder.clone(),
-            options: self.options.clone(),
-            format: self.format,
-        }))
+        Some(Box::new(self.for_one_scan()))
     }
 
     fn traffic(&self) -> Traffic {

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use vdb_model::write::{Protocol, Writer};
 use vdb_model::{
     Batch, Catalog, ChildTest, Column, Config, Document, DocumentData, Driver, Error,
-    ImportRequest, OptionKind, OptionSpec, Param, Pushdown, Query, Result, Scope, Session, Sink,
-    SqlState, Statement, Statistics, Table, Traffic, Value,
+    ImportRequest, OptionKind, OptionSpec, Param, Pushdown, Query, Ranges, Result, Scope, Session,
+    Sink, SqlState, Statement, Statistics, Table, Traffic, Value,
 };
 use vdb_recode::Repair;
 
@@ -66,6 +66,32 @@ impl<'a> Repairs<'a> {
             converted.end_row();
         }
         Ok(converted)
+    }
+}
+
+/// The ranges of a query, repaired.
+struct RepairedRanges(Box<dyn Ranges>, Query);
+
+impl Ranges for RepairedRanges {
+    fn version(&self) -> u64 {
+        self.0.version()
+    }
+
+    fn seek(&mut self, range: u64) -> Result<bool> {
+        self.0.seek(range)
+    }
+
+    fn fill(&mut self, batch: &mut Batch) -> Result<()> {
+        self.0.fill(batch)?;
+        let repairs = Repairs::of(self.1.select.iter().map(pushdown::column_of));
+        if !repairs.is_empty() {
+            *batch = repairs.convert(batch, Repair::apply)?;
+        }
+        Ok(())
+    }
+
+    fn traffic(&self) -> Traffic {
+        self.0.traffic()
     }
 }
 
@@ -171,6 +197,14 @@ impl Session for Repairing {
             }),
             None => self.read(query, sink, |inner, sink| inner.scan(query, params, sink)),
         }
+    }
+
+    fn ranges(&mut self, query: &Query, params: &[Param]) -> Result<Box<dyn Ranges>> {
+        let ranges = match pushdown::bind(query, params)? {
+            Some((stored, params)) => self.inner.ranges(&stored, &params)?,
+            None => self.inner.ranges(query, params)?,
+        };
+        Ok(Box::new(RepairedRanges(ranges, query.clone())))
     }
 
     fn fork(&mut self) -> Option<Box<dyn Session>> {
