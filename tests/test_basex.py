@@ -7,6 +7,7 @@ import pytest
 from harness import BaseX, wait_until
 from harness.queries import unique_name
 from test_xml import SHOP, attach, people, tables
+from test_xquery_update import CHART, check_that_a_changed_document_is_not_overwritten
 
 FEED = """<feed xmlns="urn:a" xmlns:b="urn:b" xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"><!-- c -->
   <unit n="a'&amp;"><link>日本&#13;\n😀</link><b:link>y</b:link><size u="m"/>
@@ -180,3 +181,13 @@ def test_a_commit_that_is_cut_off_is_finished(db, basex, proxy):
     db.run("SELECT * FROM vdb_recover()")
     wait_until(lambda: not db.rows("SELECT * FROM vdb.transactions"))
     assert db.column('SELECT "group" FROM b.person') == [5, 6]
+
+
+def test_xquery_sees_and_keeps_what_others_changed(db, basex):
+    basex.put("org.xml", CHART)
+    db.attach("org", basex.url)
+    check_that_a_changed_document_is_not_overwritten(db)
+    search = "SELECT vdb_xquery('count(common-schema()//gate)')"
+    assert db.value(search) == "1"
+    basex.put("new.xml", "<org><gate/></org>")
+    assert db.value(search) == "2"

@@ -99,11 +99,31 @@ def test_modules_come_from_a_table(db):
     assert 'module "urn:m", line 2' in reader.error(RUN, query)
 
 
+def test_a_module_is_loaded_while_the_query_runs(db):
+    module = """module namespace m = 'urn:m';
+        declare variable $m:rate as xs:integer external := 2;
+        declare %private function m:hidden() { 0 };
+        declare function m:apply($f, $x) { $f($x * $m:rate) };"""
+    db.run("INSERT INTO vdb.xquery_modules VALUES ('urn:m', %s)", module)
+    query = """declare variable $own := 100;
+        for $options in (map {}, map {'variables': map {QName('urn:m', 'rate'): $rate}})
+        let $functions := load-xquery-module($uri, $options)?functions
+        return (map:size($functions), $functions(QName('urn:m', 'apply'))?2(function($n) { $n + $own }, 5))"""
+    assert xquery(db, query, uri="urn:m", rate=3) == ["1", "110", "1", "115"]
+    assert "FOQM0005" in db.error("""SELECT vdb_xquery(%s, '{"uri": "urn:m", "rate": "x"}')""", query)
+    assert "FOQM0002" in db.error(RUN, "load-xquery-module('urn:other')")
+
+
+NOISE = "fold-left(1 to 6, string-join((1 to 20000) ! (. * . mod 10007 mod 2)), function($s, $i) { $s || $s })"
 RUNAWAYS = [
     "count((1 to 100000000000)[. < 0])",
     "for $a in 1 to 1000000, $b in 1 to 1000000 where $a * $b < 0 return 1",
     "try { sum((1 to 100000000000) ! 0) } catch * { 0 }",
     "fold-left(1 to 100000000000, 0, function($a, $b) { $a })",
+    # One match each: of an automaton with very many states, of groups, and of a back-reference.
+    f"matches({NOISE}, '[01]*1[01]{{20000}}x')",
+    "replace(string-join((1 to 100000) ! 'a'), '(a{1,100}){1,1000}$', '$1')",
+    "matches(string-join((1 to 200000) ! 'a'), '(a+)\\1b')",
 ]
 
 

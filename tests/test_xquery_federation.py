@@ -117,6 +117,17 @@ def test_rows_that_fail_a_condition_are_never_read(db, folder):
         f"for $i in (7, 200) return {rows}[id eq $i]",
         "local:row(7), local:row(200)",
         "for $t in common-schema()/RDB/public/v, $r in $t/row where $r/id/text() = 7 return $r",
+        f"{rows}[id = 7][name(..) = 'v']",
+        f"{rows}[id = 7][name(root()) = 'vdb']",
+        f"{rows}[id = 7] | {rows}[id > 6 and id < 8]",
+        f"{rows}[id = (7, 200)] except {rows}[id = 200]",
+        f"{rows}[id = 7][generate-id() = generate-id({rows}[id = 7])]",
+        f"{rows}[id = 7]/../row[id = 7]",
+        f"({rows}[id > 6])[1][name(..) = 'v']",
+        f"for $k in {keys} return {rows}[id = $k][name(..) = 'v']",
+        f"{rows}[id = 7][common-schema()/RDB/public/t/row[3]/following-sibling::row]",
+        "for $t in common-schema()/RDB/*/* for $r in $t/row where $r/id = 7 return $r",
+        "common-schema()/RDB/public/*[name() = 'v']//id[. = 7]/..",
     ]:
         assert xquery(db, f"declare function local:row($id) {{ {rows}[id = $id] }}; data(({query})/only_for_7)") == [
             "14"
@@ -152,6 +163,18 @@ SAME_AS_EXPORT = [
     f"{EMPLOYEE}[not(dept = 10)]/id, {EMPLOYEE}[not(nothing = 1)]/id, {EMPLOYEE}[dept = ()]",
     f"{EMPLOYEE}[3]/following-sibling::row/id, {EMPLOYEE}[last()]/../name(), root({EMPLOYEE}[1])/name()",
     f"{EMPLOYEE}[id = 1] is {EMPLOYEE}[name = 'Ann'], count({EMPLOYEE}[dept = 10] | {EMPLOYEE}[id < 4])",
+    f"generate-id({EMPLOYEE}[id = 1]) = generate-id({EMPLOYEE}[name = 'Ann']), {EMPLOYEE}[id = 3]/name/path()",
+    f"{EMPLOYEE}[id = 3]/(count(../row), count(../row[dept = 10]), following-sibling::row[dept = 20][1]/data(id))",
+    f"{EMPLOYEE}[id = 3]/../row[dept = 20][2]/id, {EMPLOYEE}[id > 1][2]/(data(id), name(..)), count({EMPLOYEE}[id < 4])",
+    f"({EMPLOYEE}[id > 4], {SALARY}[id = 1], {EMPLOYEE}[id = (1, 5)])/id, {SALARY}[id = 2]/string(..)",
+    f"for $s in {SALARY} where $s/salary = 250 return $s/preceding::id[. > 4][1]",
+    f"for $e in {EMPLOYEE} where $e/dept = 10 order by $e/id descending return ($e/id, $e is {EMPLOYEE}[2])",
+    "for $t in common-schema()/RDB/*/*, $r in $t/row[2] where $r/id > 1 return name($t)",
+    "for $t in common-schema()/RDB/*/*, $r at $i in $t/row where $r/id = 3 return $i",
+    f"{EMPLOYEE}/data(name)",
+    f"{EMPLOYEE}/name/string()",
+    f"for $e in {EMPLOYEE} return $e/name || '/' || $e/dept || 1.50 || $e/pay_x0020_grade",
+    f"for $e in {EMPLOYEE}, $s in {SALARY} where $s/employee = $e/id return concat($e/name, $s/salary * 2)",
     f"{EMPLOYEE}[dept = 20] except {EMPLOYEE}[name = '']",
     f"({EMPLOYEE}/born)[3], ({EMPLOYEE}/born)[position() > 3], {EMPLOYEE}/born[3], subsequence({EMPLOYEE}, 2, 2)/id",
     f"{EMPLOYEE}[position() <= 4][dept = 20]/id, {EMPLOYEE}[dept = 20][2]/id, count({EMPLOYEE}[position() < 3])",
@@ -181,6 +204,38 @@ def test_each_query_gives_what_it_gives_over_the_export(company):
         reference = "declare variable $vdb := <vdb>{/vdb/*}</vdb>; " + query.replace("common-schema()", "$vdb")
         expected = company.column("SELECT r FROM export, vdb_xquery(%s, context => x) r", reference)
         assert expected and xquery(company, query) == expected, query
+
+
+def test_values_of_rows_are_the_same_without_nodes(company):
+    columns = ["id", "price", "weight", "ratio", "sold", "at", "code", "data", "wait"]
+    others = [f"data({EMPLOYEE}/born)", f"{ITEM}/string(price)", f"{ITEM}/(price * 3)"]
+    for query in [f"{ITEM}/data({name})" for name in columns] + others:
+        expected = xquery(company, f"reverse(reverse({query}))")
+        assert expected and xquery(company, query) == expected, query
+
+
+def test_a_table_of_rows_is_the_same_without_nodes(company):
+    items = """id numeric, price numeric, weight float8, ratio text, sold bool, at timestamptz, size text, code char(3),
+               label varchar(3), data bytea, wait interval, missing int"""
+    texts = "id text, price text, sold text, at text, data text, wait text"
+    for query, columns in [
+        (ITEM, items),
+        (ITEM, texts),
+        (EMPLOYEE, 'id int2, "NAME" text, born date, "pay grade" text'),
+        (f"{ITEM}/<r id='{{id}}' label='{{label}}'><price>{{data(price)}}</price>{{sold, at}}</r>", items),
+        (f"{ITEM}/<r at='{{at}}'><price>{{data(price)}}</price><sold>{{data(sold)}}</sold></r>", texts),
+        (
+            f"for $i in {ITEM} return map {{'id': $i/id * 2, 'price': data($i/price), 'size': $i/code || $i/size}}",
+            items,
+        ),
+        (f"{EMPLOYEE}/<r Name='{{id}}'>{{name}}</r>", "name text"),
+        (EMPLOYEE, "name xml, dept int[]"),
+    ]:
+        statement = f"SELECT t::text FROM vdb_xquery_table(%s) AS t({columns})"
+        expected = company.column(statement, f"reverse(reverse({query}))")
+        assert expected and company.column(statement, query) == expected, query
+    company.run("CREATE VIEW v AS SELECT id, 1 / (id - id) AS unread FROM item")
+    assert company.value("SELECT count(*) FROM vdb_xquery_table('common-schema()//v/row') AS t(id int8)") == 4
 
 
 NUMBERS = [
@@ -258,7 +313,11 @@ def test_random_queries_give_what_they_give_without_pushdown(company):
         query = random_query(rng)
         # Through a map, the planner cannot see where the path starts.
         opaque = query.replace("common-schema()", "map {1: common-schema()/RDB}?1/..")
-        assert xquery(company, query) == xquery(company, opaque), query
+        expected = xquery(company, opaque)
+        assert xquery(company, query) == expected, query
+        # The same with rows that must be in one tree, with other rows of their tables.
+        climbing = query.replace(" where ", " where not($a/.. is $a/../row[id = 2]) and ", 1)
+        assert xquery(company, climbing) == expected, climbing
         pushed += "WHERE" in "".join(statements(company, query))
     assert pushed > 300
     assert "WHERE" not in "".join(statements(company, opaque))
@@ -267,9 +326,28 @@ def test_random_queries_give_what_they_give_without_pushdown(company):
 def test_sources_that_cannot_match_are_not_contacted(company, folder):
     (folder / "org.xml").write_text("<broken")
     company.run("ALTER SERVER hr OPTIONS (SET url 'sqlite:///nowhere/at/all.db')")
-    assert xquery(company, "count(common-schema()//salary/row)") == ["5"]
+    assert xquery(company, "count(common-schema()/RDB//salary/row)") == ["5"]
     assert xquery(company, "common-schema()/RDB/*/*/name()") == ["employee", "salary", "item"]
+    assert company.notices == []
+    assert xquery(company, "count(common-schema()//salary/row)") == ["5"]
+    assert len(company.notices) == 1 and 'source "org" cannot be read' in company.notices[0]
     assert "org.xml" in company.error("SELECT vdb_xquery('common-schema()//director')")
+
+
+def test_a_search_finds_names_that_a_document_gained_after_its_import(company, folder):
+    query = "count(common-schema()//salary/row), count(common-schema()//row[id = 5]), count(common-schema()//hr)"
+    padding = "<department/>" * 100_000
+    (folder / "old.xml").write_text(f"<org>{padding}</org>")
+    company.run("SET vdb.xquery_memory = '1MB'")
+    assert xquery(company, query) == ["5", "2", "1"]
+    company.run("RESET vdb.xquery_memory")
+    (folder / "old.xml").write_text("<org><salary><row><id>5</id></row></salary></org>")
+    assert xquery(company, query) == ["6", "3", "1"]
+    company.run("BEGIN")
+    xquery(company, f"insert node <hr/> into {ORG}/org")
+    assert xquery(company, query) == ["6", "3", "2"]
+    company.run("ROLLBACK")
+    assert xquery(company, query) == ["6", "3", "1"]
 
 
 def test_an_unknown_name_draws_a_warning(company, folder):
@@ -277,6 +355,7 @@ def test_an_unknown_name_draws_a_warning(company, folder):
     warnings = {
         "common-schema()/RDB/hr/employe/row": 'no element "employe" there; did you mean "employee"',
         "common-schema()//salry/row": 'no element "salry" there; did you mean "salary"',
+        "common-schema()//directr": 'no element "directr" there; did you mean "director"',
         f"{ORG}//departmnt": 'no element "departmnt" there; did you mean "department"',
         f"for $e in {EMPLOYEE}\nreturn $e/Name": 'line 2, column 11: the common schema has no element "Name" there; did you mean "name"',
         "common-schema()/RDB/hr/employee/name": "did you mean row/name?",

@@ -122,10 +122,8 @@ def test_every_type_is_written_as_it_is_read(db):
     assert db.value("SELECT whole::text FROM b whole") == "(1,,,,,,,,,,)"
 
 
-def test_a_concurrent_change_is_not_overwritten(db):
-    db.run("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)")
-    other = db.connect()
-    other.run("BEGIN; UPDATE t SET n = 10")
+def error_once_committed(db, other, query):
+    """Runs an update that has to wait for the other session's transaction, which then commits."""
 
     def commit_once_waited_for():
         wait_until(lambda: other.value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
@@ -133,9 +131,45 @@ def test_a_concurrent_change_is_not_overwritten(db):
 
     thread = threading.Thread(target=commit_once_waited_for)
     thread.start()
-    error = db.error(RUN, "for $n in common-schema()//t/row/n return replace value of node $n with $n + 1")
+    error = db.error(RUN, query)
     thread.join()
+    return error
+
+
+def test_a_concurrent_change_is_not_overwritten(db):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)")
+    other = db.connect()
+    other.run("BEGIN; UPDATE t SET n = 10")
+    error = error_once_committed(
+        db, other, "for $n in common-schema()//t/row/n return replace value of node $n with $n + 1"
+    )
     assert (error.sqlstate, db.value("SELECT n FROM t")) == ("40001", 10)
+
+
+def check_that_a_changed_document_is_not_overwritten(db):
+    """The source `org` holds CHART. The update reads it, and then waits at a gate."""
+    db.run("CREATE VIEW gate AS SELECT 5 AS n FROM pg_advisory_xact_lock(1)")
+    other = db.connect()
+    other.run("BEGIN; SELECT pg_advisory_xact_lock(1)")
+    other.run(RUN, f"replace value of node {ORG}/department[2]/director with 9")
+    update = f"""for $d in {ORG}/department[1]/director
+                 return replace value of node $d with common-schema()/RDB/public/gate/row[n > $d]/n"""
+    assert error_once_committed(db, other, update).sqlstate == "40001"
+    assert db.column(RUN, f"data({ORG}//director)") == ["1", "9"]
+    db.run(RUN, update)
+    assert db.column(RUN, f"data({ORG}//director)") == ["5", "9"]
+
+
+def test_a_file_that_changed_under_an_update_is_not_overwritten(company):
+    check_that_a_changed_document_is_not_overwritten(company)
+
+
+def test_a_file_with_a_dtd_is_updated_at_the_first_try(db, folder):
+    (folder / "a.dtd").write_text("<!ELEMENT a (b*)><!ELEMENT b (#PCDATA)>")
+    (folder / "a.xml").write_text('<!DOCTYPE a SYSTEM "a.dtd"><a><b>1</b><b>2</b></a>')
+    db.attach("x", f"xml://{folder}")
+    db.connect().run(RUN, "delete node doc('x/a.xml')/a/b[1]")
+    assert (folder / "a.xml").read_text().endswith("<a><b>2</b></a>")
 
 
 def test_updates_need_a_key_and_the_privilege(company, folder):

@@ -34,6 +34,59 @@ PAIRS = {
         "SELECT xmlelement(name sale, xmlforest(id, price, note))::text FROM shop.sale ORDER BY id",
         f"for $s in {ROWS} return <sale>{{$s/id, $s/price, $s/note}}</sale>",
     ),
+    "a number of every row": (
+        "SELECT trim_scale(price * quantity)::text FROM shop.sale ORDER BY id",
+        f"for $s in {ROWS} return $s/price * $s/quantity",
+    ),
+    "a string of every row": (
+        "SELECT id || ':' || note FROM shop.sale ORDER BY id",
+        f"for $s in {ROWS} return $s/id || ':' || $s/note",
+    ),
+    "a column of every row, as an element": (
+        "SELECT xmlelement(name note, note)::text FROM shop.sale ORDER BY id",
+        f"{ROWS}/note",
+    ),
+    "a function of every row": (
+        "SELECT upper(note) FROM shop.sale ORDER BY id",
+        f"{ROWS}/upper-case(note)",
+    ),
+    "a choice for every row": (
+        "SELECT CASE WHEN quantity > 4 THEN note ELSE 'few' END FROM shop.sale ORDER BY id",
+        f"for $s in {ROWS} return if ($s/quantity > 4) then string($s/note) else 'few'",
+    ),
+    "filter by a pattern": (
+        "SELECT count(*)::text FROM shop.sale WHERE note ~ '7.7$'",
+        f"count({ROWS}[matches(note, '7.7$')])",
+    ),
+    "filter by a remainder": (
+        "SELECT note FROM shop.sale WHERE mod(id, 1000) = 1 ORDER BY id",
+        f"{ROWS}[id mod 1000 = 1]/data(note)",
+    ),
+    "filter by a year": (
+        "SELECT count(*)::text FROM shop.sale WHERE extract(year FROM day) = 2021",
+        f"count({ROWS}[year-from-date(day) = 2021])",
+    ),
+    "every row of a join": (
+        "SELECT t.city || s.note FROM shop.sale s JOIN shop.store t ON t.id = s.store ORDER BY s.id",
+        f"for $s in {ROWS}, $t in common-schema()/RDB/shop/store/row where $t/id = $s/store return $t/city || $s/note",
+    ),
+}
+TABLES = {
+    "every row, as a table": (
+        "SELECT * FROM shop.sale ORDER BY id",
+        ROWS,
+        "id int, store int, day date, price numeric(8, 2), quantity int, note varchar(30)",
+    ),
+    "new elements, as a table": (
+        "SELECT id, note FROM shop.sale ORDER BY id",
+        f"for $s in {ROWS} return <sale id='{{$s/id}}'>{{$s/note}}</sale>",
+        "id int, note text",
+    ),
+    "computed maps, as a table": (
+        "SELECT id, upper(note) FROM shop.sale ORDER BY id",
+        f"for $s in {ROWS} return map {{'id': $s/id, 'note': upper-case($s/note)}}",
+        "id int, note text",
+    ),
 }
 
 
@@ -51,9 +104,15 @@ def run(bench: Bench) -> None:
     db.run("SELECT vdb_xquery(%s)", f"{ROWS}[1]")
     # A digest keeps the client's work out of the times.
     digest = "SELECT count(*), sum(hashtext(r)) FROM ({}) result(r)"
-    for title, (sql, xquery) in PAIRS.items():
+    table_digest = "SELECT count(*), sum(hash_record(result)) FROM ({}) result"
+    cases = [(title, digest, sql, "vdb_xquery(%s)", xquery) for title, (sql, xquery) in PAIRS.items()]
+    cases += [
+        (title, table_digest, sql, f"vdb_xquery_table(%s) t({columns})", xquery)
+        for title, (sql, xquery, columns) in TABLES.items()
+    ]
+    for title, outer, sql, call, xquery in cases:
         contenders = {
-            "SQL": functools.partial(db.rows, digest.format(sql)),
-            "XQuery": functools.partial(db.rows, digest.format("SELECT * FROM vdb_xquery(%s)"), xquery),
+            "SQL": functools.partial(db.rows, outer.format(sql)),
+            "XQuery": functools.partial(db.rows, outer.format(f"SELECT * FROM {call}"), xquery),
         }
         bench.compare(title, contenders)

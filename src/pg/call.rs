@@ -1,10 +1,13 @@
 //! SQL functions written in Rust: their arguments and results as the model's values.
 
+use std::borrow::Borrow;
+use std::convert::Infallible;
+
 use pgrx::PgTupleDesc;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid};
 use vdb_model::{Error, Result, SqlState, Value};
 
-use super::datum::{self, Builder, Reader, Scratch};
+use super::datum::{self, Builder, Reader, SCRATCH_BYTES, Scratch};
 use super::types::PgType;
 use super::{OrRaise, backend, text};
 
@@ -38,9 +41,6 @@ pub struct Call {
     pub(super) result: Option<Datum>,
     rows: Option<Rows>,
 }
-
-/// The values of rows that were added are freed once they take more.
-const SCRATCH_BYTES: usize = 1 << 16;
 
 /// The result of a function that returns a set.
 struct Rows {
@@ -185,12 +185,24 @@ impl Call {
 
     /// Adds a row to the result of a function that returns a set. Rows spill to disk.
     pub fn emit(&mut self, row: &[Value<'_>]) {
+        assert_eq!(
+            Some(row.len()),
+            self.rows.as_ref().map(|rows| rows.builders.len())
+        );
+        let Ok(()) = self.emit_with(|at| Ok::<_, Infallible>(&row[at]));
+    }
+
+    /// As [`emit`](Self::emit), with the value that `cell` gives for each position.
+    #[inline]
+    pub fn emit_with<'v, V: Borrow<Value<'v>>, E>(
+        &mut self,
+        mut cell: impl FnMut(usize) -> Result<V, E>,
+    ) -> Result<(), E> {
         let rows = self.rows.as_mut().expect("the function returns a set");
-        assert_eq!(row.len(), rows.builders.len());
         backend::process_interrupts();
         rows.scratch.run(|| {
-            for (at, (builder, value)) in rows.builders.iter_mut().zip(row).enumerate() {
-                let built = builder.value(value);
+            for (at, builder) in rows.builders.iter_mut().enumerate() {
+                let built = builder.value(cell(at)?.borrow());
                 (rows.datums[at], rows.nulls[at]) =
                     (built.unwrap_or(Datum::null()), built.is_none());
             }
@@ -203,10 +215,12 @@ impl Call {
                     rows.nulls.as_mut_ptr(),
                 )
             };
-        });
+            Ok(())
+        })?;
         if rows.scratch.allocated() > SCRATCH_BYTES {
             rows.scratch.reset();
         }
+        Ok(())
     }
 }
 

@@ -387,6 +387,9 @@ impl Reader {
     }
 }
 
+/// A [`Scratch`] that serves row after row is reset once it takes more.
+pub const SCRATCH_BYTES: usize = 1 << 16;
+
 /// A memory context for short-lived datums, which lives in the current one.
 pub struct Scratch(pg_sys::MemoryContext);
 

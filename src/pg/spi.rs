@@ -5,15 +5,13 @@
 
 use std::ptr::null_mut;
 
+use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Datum, Oid};
 use vdb_model::{Flow, Result, Value};
 
-use super::datum::{Builder, Reader, Scratch};
+use super::datum::{Builder, Reader, SCRATCH_BYTES, Scratch};
 use super::text;
 use super::types::PgType;
-
-/// Rows fetched from a cursor at a time.
-const FETCH: i64 = 1000;
 
 /// A result row.
 pub type Row = Vec<Value<'static>>;
@@ -67,20 +65,94 @@ pub fn each(
                 read_only,
                 pg_sys::CURSOR_OPT_NO_SCROLL as i32,
             );
-            let scratch = Scratch::new();
-            let result = loop {
-                pg_sys::SPI_cursor_fetch(portal, true, FETCH);
-                let (table, count) = (pg_sys::SPI_tuptable, pg_sys::SPI_processed);
-                let flow = visit_rows(table, &scratch, visit);
-                pg_sys::SPI_freetuptable(table);
-                scratch.reset();
-                if !matches!(flow, Ok(Flow::Continue)) || count < FETCH as u64 {
-                    break flow.map(|_| ());
-                }
+            let mut receiver = Receiver {
+                base: pg_sys::DestReceiver {
+                    receiveSlot: Some(receive),
+                    rStartup: Some(start),
+                    rShutdown: Some(finish),
+                    rDestroy: Some(finish),
+                    mydest: pg_sys::CommandDest::DestNone,
+                },
+                rows: RowReader::new((*portal).tupDesc),
+                visit,
+                outcome: Ok(Flow::Continue),
             };
+            let forward = pg_sys::FetchDirection::FETCH_FORWARD;
+            pg_sys::PortalRunFetch(portal, forward, i64::MAX, (&raw mut receiver).cast());
             pg_sys::SPI_cursor_close(portal);
-            result
+            receiver.outcome.map(drop)
         })
+    }
+}
+
+/// Takes each row from the executor's slot, which spares a copy of it.
+#[repr(C)]
+struct Receiver<'a> {
+    base: pg_sys::DestReceiver,
+    rows: RowReader,
+    visit: &'a mut dyn FnMut(&[Value<'_>]) -> Result<Flow>,
+    outcome: Result<Flow>,
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn receive(
+    slot: *mut pg_sys::TupleTableSlot,
+    base: *mut pg_sys::DestReceiver,
+) -> bool {
+    // SAFETY: `base` is the first field of a receiver, and the slot has the portal's columns.
+    unsafe {
+        let receiver = &mut *base.cast::<Receiver<'_>>();
+        let count = receiver.rows.readers.len();
+        if ((*slot).tts_nvalid as usize) < count {
+            pg_sys::slot_getsomeattrs_int(slot, count as i32);
+        }
+        receiver.outcome =
+            (receiver.visit)(receiver.rows.read((*slot).tts_values, (*slot).tts_isnull));
+        matches!(receiver.outcome, Ok(Flow::Continue))
+    }
+}
+
+extern "C-unwind" fn start(_: *mut pg_sys::DestReceiver, _: i32, _: pg_sys::TupleDesc) {}
+
+extern "C-unwind" fn finish(_: *mut pg_sys::DestReceiver) {}
+
+/// Reads rows of one shape.
+struct RowReader {
+    readers: Vec<Reader>,
+    row: Row,
+    scratch: Scratch,
+}
+
+impl RowReader {
+    /// # Safety
+    /// The current memory context outlives the reader.
+    unsafe fn new(descriptor: pg_sys::TupleDesc) -> Self {
+        unsafe {
+            Self {
+                readers: PgType::of_row(descriptor)
+                    .into_iter()
+                    .map(Reader::new)
+                    .collect(),
+                row: Row::new(),
+                scratch: Scratch::new(),
+            }
+        }
+    }
+
+    /// # Safety
+    /// Both arrays have an entry for each column, and the datums outlive the result.
+    #[inline]
+    unsafe fn read(&mut self, datums: *const Datum, nulls: *const bool) -> &[Value<'_>] {
+        self.row.clear();
+        if self.scratch.allocated() > SCRATCH_BYTES {
+            self.scratch.reset();
+        }
+        let read = |(at, reader): (usize, &Reader)| unsafe {
+            reader.read(*datums.add(at), *nulls.add(at))
+        };
+        self.scratch
+            .run(|| self.row.extend(self.readers.iter().enumerate().map(read)));
+        &self.row
     }
 }
 
@@ -101,12 +173,8 @@ fn perform(sql: &str, params: &[Value<'_>], read_only: bool) -> (Vec<Row>, u64) 
                 status >= 0,
                 "this kind of statement cannot run within a function"
             );
-            let (mut rows, count) = (Vec::new(), pg_sys::SPI_processed);
-            let _ = visit_rows(pg_sys::SPI_tuptable, &Scratch::new(), &mut |row| {
-                rows.push(row.iter().cloned().map(Value::into_owned).collect());
-                Ok(Flow::Continue)
-            });
-            (rows, count)
+            let count = pg_sys::SPI_processed;
+            (owned_rows(pg_sys::SPI_tuptable), count)
         })
     }
 }
@@ -155,39 +223,23 @@ fn type_of(value: &Value<'_>) -> Oid {
     }
 }
 
-unsafe fn visit_rows(
-    table: *mut pg_sys::SPITupleTable,
-    scratch: &Scratch,
-    visit: &mut dyn FnMut(&[Value<'_>]) -> Result<Flow>,
-) -> Result<Flow> {
+unsafe fn owned_rows(table: *mut pg_sys::SPITupleTable) -> Vec<Row> {
     unsafe {
         let Some(table) = table.as_ref() else {
-            return Ok(Flow::Stop);
+            return Vec::new();
         };
-        let readers: Vec<_> = PgType::of_row(table.tupdesc)
-            .into_iter()
-            .map(Reader::new)
-            .collect();
-        let (mut datums, mut nulls) = (
-            vec![Datum::null(); readers.len()],
-            vec![false; readers.len()],
-        );
-        let mut row = Vec::with_capacity(readers.len());
-        for at in 0..table.numvals as usize {
-            pg_sys::heap_deform_tuple(
-                *table.vals.add(at),
-                table.tupdesc,
-                datums.as_mut_ptr(),
-                nulls.as_mut_ptr(),
-            );
-            row.clear();
-            let read =
-                |(column, reader): (usize, &Reader)| reader.read(datums[column], nulls[column]);
-            scratch.run(|| row.extend(readers.iter().enumerate().map(read)));
-            if visit(&row)? == Flow::Stop {
-                return Ok(Flow::Stop);
-            }
-        }
-        Ok(Flow::Continue)
+        let mut rows = RowReader::new(table.tupdesc);
+        let count = rows.readers.len();
+        let (mut datums, mut nulls) = (vec![Datum::null(); count], vec![false; count]);
+        let owned = |at| {
+            let (datums, nulls) = (datums.as_mut_ptr(), nulls.as_mut_ptr());
+            pg_sys::heap_deform_tuple(*table.vals.add(at), table.tupdesc, datums, nulls);
+            rows.read(datums, nulls)
+                .iter()
+                .cloned()
+                .map(Value::into_owned)
+                .collect()
+        };
+        (0..table.numvals as usize).map(owned).collect()
     }
 }

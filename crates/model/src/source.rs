@@ -332,6 +332,12 @@ pub trait Session: Send {
         Ok(None)
     }
 
+    /// Whether some document may have an element of this local name. `None` if only reading the
+    /// documents can tell.
+    fn has_element(&mut self, _name: &str) -> Result<Option<bool>> {
+        Ok(None)
+    }
+
     /// The structure of the documents: the XML Schema particles (prefix `xs`) of an element that
     /// holds, for each document, an element with its escaped name around its root element.
     fn document_schema(&mut self) -> Result<String> {

@@ -14,8 +14,8 @@ pub const MAX_NESTING: u32 = 500;
 /// The longest string, and the most text in one tree, in bytes.
 pub const MAX_TEXT: usize = u32::MAX as usize;
 const TICKS_PER_CHECK: u32 = 4096;
-/// Each so many bytes allocated count as one tick.
-const BYTES_PER_TICK: usize = 256;
+/// Each so many steps, or bytes allocated, count as one tick.
+const STEPS_PER_TICK: usize = 256;
 /// No single allocation is larger, even without a guard.
 const MAX_ALLOCATION: usize = 1 << 35;
 const MAX_DROP_DEPTH: u32 = 32;
@@ -59,7 +59,18 @@ pub fn tick() -> Result<()> {
 /// Announces an allocation of `bytes`. The guard is asked at once if it is large.
 #[inline]
 pub fn reserve(bytes: usize) -> Result<()> {
-    let cost = bytes / BYTES_PER_TICK + 1;
+    spend(bytes, bytes)
+}
+
+/// Announces a loop of up to so many `steps`, each about as costly as handling a byte.
+#[inline]
+pub fn work(steps: usize) -> Result<()> {
+    spend(steps, 0)
+}
+
+#[inline]
+fn spend(steps: usize, bytes: usize) -> Result<()> {
+    let cost = steps / STEPS_PER_TICK + 1;
     let left = TICKS_LEFT.get();
     if cost < left as usize {
         TICKS_LEFT.set(left - cost as u32);

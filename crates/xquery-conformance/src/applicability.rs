@@ -13,7 +13,8 @@ const SATISFIED: &[(&str, &str)] = &[
         "feature",
         "higherOrderFunctions moduleImport serialization XQUpdate infoset-dtd olson-timezone \
          collection-stability non_empty_sequence_collection non_unicode_codepoint_collation \
-         simple-uca-fallback advanced-uca-fallback arbitraryPrecisionDecimal",
+         simple-uca-fallback advanced-uca-fallback arbitraryPrecisionDecimal \
+         fn-load-xquery-module",
     ),
     ("xml-version", "1.0 1.0:5+"),
     ("xsd-version", "1.1"),

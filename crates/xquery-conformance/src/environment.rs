@@ -148,13 +148,6 @@ impl Environment {
     }
 
     fn compile(&self, text: &str, inputs: &Inputs) -> Result<Query> {
-        let modules = |uri: &str| {
-            self.modules
-                .iter()
-                .filter(|module| attribute(module, "uri") == uri)
-                .map(content)
-                .collect()
-        };
         let options = Options {
             base_uri: self.base_uri.clone(),
             namespaces: self.namespaces.clone(),
@@ -165,7 +158,7 @@ impl Environment {
                 .collect(),
             decimal_formats: self.decimal_formats.clone(),
             default_collation: self.default_collation.clone(),
-            modules: Some(&modules),
+            modules: Some(&|uri| self.modules(uri)),
             documents: Some(&|uri| self.document(uri)),
         };
         Query::compile(&text.replace(CASE_BLIND.0, CASE_BLIND.1), &options)
@@ -244,6 +237,14 @@ impl Host for Environment {
             Path::new(uri.strip_prefix("file://").unwrap_or_default()),
             uri,
         )
+    }
+
+    fn modules(&self, namespace: &str) -> Result<Vec<String>> {
+        self.modules
+            .iter()
+            .filter(|module| attribute(module, "uri") == namespace)
+            .map(content)
+            .collect()
     }
 
     fn collection(&self, uri: Option<&str>) -> Result<Sequence> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use vdb_xdm::{Collation, DateTime, Function, Item, Node, QName, Result, Sequence, Str, err};
+use vdb_xdm::{Collation, DateTime, Function, Item, Map, Node, QName, Result, Sequence, Str, err};
 
 use crate::DecimalFormat;
 
@@ -57,6 +57,14 @@ pub trait Context {
 
     /// `fn:function-lookup`.
     fn lookup_function(&mut self, name: &QName, arity: usize) -> Result<Option<Function>>;
+
+    /// `fn:load-xquery-module`, with the module's context item and external variables.
+    fn load_module(
+        &mut self,
+        namespace: &str,
+        context: Option<Item>,
+        variables: Vec<(QName, Sequence)>,
+    ) -> Result<Map>;
 
     /// `fn:doc`: the same node each time, or `FODC0002`.
     fn document(&mut self, uri: &str) -> Result<Node>;

@@ -18,5 +18,5 @@ pub use context::{Context, StaticContext};
 pub use deep_equal::deep_equal;
 pub use format::DecimalFormat;
 pub use json::parse_json;
-pub use output::{Method, Output, serialize, serialize_node};
+pub use output::{Method, Output, serialize, serialize_into, serialize_node};
 pub use registry::Builtin;

@@ -108,9 +108,14 @@ impl Printer<'_> {
                 );
             }
             (op @ (Op::Database | Op::Rows(_) | Op::Documents { .. }), Some(view)) => {
-                let is_shared = matches!(op, Op::Database);
+                let is_shared = view.is_shared(op);
                 if is_shared {
-                    self.line(depth, "common-schema(), as one tree".into());
+                    let rows = if matches!(op, Op::Rows(_)) {
+                        "rows of "
+                    } else {
+                        ""
+                    };
+                    self.line(depth, format!("{rows}common-schema(), as one tree"));
                 }
                 match view.describe(op) {
                     Ok(reads) => reads

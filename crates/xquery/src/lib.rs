@@ -19,7 +19,7 @@ use vdb_xdm::{DateTime, Item, Node, QName, Result, Sequence, SequenceType, err};
 use vdb_xquery_lib::Output;
 
 pub use compile::{DocumentResolver, ModuleResolver, Options};
-use eval::Machine;
+use eval::{Machine, Shelf};
 use fault::Sources;
 use federation::View;
 pub use federation::relational;
@@ -51,6 +51,11 @@ pub trait Host {
         Err(err!(FOUT1170, "no text resource is available at \"{uri}\""))
     }
 
+    /// For `fn:load-xquery-module`, the texts of the library modules that have a namespace.
+    fn modules(&self, _namespace: &str) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// The environment variables that a query may see.
     fn environment(&self) -> Vec<(String, String)> {
         Vec::new()
@@ -73,6 +78,17 @@ pub trait Host {
 pub struct Inputs {
     pub context: Option<Item>,
     pub variables: Vec<(QName, Sequence)>,
+}
+
+impl Inputs {
+    /// The value of a variable, or without a name that of the context item.
+    fn value_of(&self, name: Option<&QName>) -> Option<Sequence> {
+        let Some(name) = name else {
+            return self.context.clone().map(Sequence::from);
+        };
+        let (_, value) = self.variables.iter().find(|(known, _)| known == name)?;
+        Some(value.clone())
+    }
 }
 
 /// What an updating query did to documents. Changes to tables have already gone to the database.
@@ -128,53 +144,84 @@ impl Query {
             .first()
     }
 
-    fn with_plan<T>(
-        &self,
-        host: &dyn Host,
-        inputs: &Inputs,
-        work: impl FnOnce(&Program, Option<&View<'_>>) -> Result<T>,
-    ) -> Result<T> {
-        if !self.federated {
-            return work(&self.program, None);
+    /// Finishes the plan for one run.
+    pub fn plan<'a>(&'a self, host: &'a dyn Host, inputs: &'a Inputs) -> Result<Plan<'a>> {
+        let mut federated = None;
+        if self.federated {
+            let (mut program, view) = federation::plan(&self.program, &self.sources, host, inputs)?;
+            optimise::finish(&mut program);
+            federated = Some((program, view));
         }
-        let (mut program, view) = federation::plan(&self.program, &self.sources, host, inputs)?;
-        optimise::finish(&mut program);
-        work(&program, Some(&view))
+        Ok(Plan {
+            query: self,
+            host,
+            inputs,
+            federated,
+        })
     }
 
-    /// Hands each item of the result to `emit`, and then applies the query's updates.
+    /// Plans the query, and [runs](Plan::run) it.
     pub fn run(
         &self,
         host: &dyn Host,
         inputs: &Inputs,
         emit: &mut dyn FnMut(Item) -> Result<()>,
     ) -> Result<Changes> {
-        self.with_plan(host, inputs, |program, view| {
-            let mut machine = Machine::new(program, &self.sources, host, inputs, view);
-            machine.run(emit)?;
-            let (mut edits, puts) = machine.pending.into_edits()?;
-            let mut changes = Changes::default();
-            for (node, uri) in puts {
-                let updated = edits
-                    .iter()
-                    .find(|edits| edits.root == node.root())
-                    .map(|edits| edits.apply(&node));
-                changes.puts.push((updated.unwrap_or(Ok(node))?, uri));
-            }
-            if let Some(view) = view {
-                changes.trees = view.write(&mut edits)?;
-            }
-            for edits in edits {
-                changes
-                    .trees
-                    .push((edits.root.clone(), edits.apply(&edits.root)?));
-            }
-            Ok(changes)
-        })
+        self.plan(host, inputs)?.run(emit)
     }
 
     /// The plan, with the statements that it would send to the database, line by line.
     pub fn explain(&self, host: &dyn Host, inputs: &Inputs) -> Result<Vec<String>> {
-        self.with_plan(host, inputs, explain::lines)
+        let plan = self.plan(host, inputs)?;
+        let (program, view) = plan.parts();
+        explain::lines(program, view)
+    }
+}
+
+/// A query that is ready to run once.
+pub struct Plan<'a> {
+    query: &'a Query,
+    host: &'a dyn Host,
+    inputs: &'a Inputs,
+    federated: Option<(Program, View<'a>)>,
+}
+
+impl<'a> Plan<'a> {
+    fn parts(&self) -> (&Program, Option<&View<'a>>) {
+        match &self.federated {
+            Some((program, view)) => (program, Some(view)),
+            None => (&self.query.program, None),
+        }
+    }
+
+    /// The select that gives the whole result, if there is one.
+    pub fn projection(&self) -> Option<relational::Projection<'_>> {
+        self.parts().1?.projection()
+    }
+
+    /// Hands each item of the result to `emit`, and then applies the query's updates.
+    pub fn run(self, emit: &mut dyn FnMut(Item) -> Result<()>) -> Result<Changes> {
+        let (program, view) = self.parts();
+        let shelf = Shelf::default();
+        let mut machine = Machine::new(program, &self.query.sources, self.host, self.inputs, view);
+        machine.run(&shelf, emit)?;
+        let (mut edits, puts) = machine.pending.into_edits()?;
+        let mut changes = Changes::default();
+        for (node, uri) in puts {
+            let updated = edits
+                .iter()
+                .find(|edits| edits.root == node.root())
+                .map(|edits| edits.apply(&node));
+            changes.puts.push((updated.unwrap_or(Ok(node))?, uri));
+        }
+        if let Some(view) = view {
+            changes.trees = view.write(&mut edits)?;
+        }
+        for edits in edits {
+            changes
+                .trees
+                .push((edits.root.clone(), edits.apply(&edits.root)?));
+        }
+        Ok(changes)
     }
 }

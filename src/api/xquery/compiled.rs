@@ -25,7 +25,8 @@ thread_local! {
     static RECENT: RefCell<Vec<Compiled>> = const { RefCell::new(Vec::new()) };
 }
 
-fn module(namespace: &str) -> Vec<String> {
+/// The texts of the library modules that have a namespace.
+pub fn module(namespace: &str) -> Vec<String> {
     let rows = spi::query(
         "SELECT source FROM vdb.xquery_modules WHERE namespace OPERATOR(pg_catalog.=) $1",
         &[Value::text(namespace)],

@@ -1,15 +1,16 @@
 //! Parses documents, and keeps the trees of those that are likely to be asked for again.
 
 use std::cell::RefCell;
-use std::io::Cursor;
+use std::collections::HashMap;
+use std::io::{self, Cursor, Read, Write};
 use std::path::Path;
 use std::rc::Rc;
 
 use vdb_model::query::Comparison;
 use vdb_model::{Config, Document, DocumentData, Value};
 use vdb_source_xml::ParsedCopy;
-use vdb_xdm::{Atomic, Builder, Node, Result, Str, Tree, err};
-use vdb_xml::{Neighbours, Reader};
+use vdb_xdm::{Atomic, Builder, Node, Result, Str, Tree, err, limits};
+use vdb_xml::{Event, Neighbours, Reader};
 use vdb_xquery::relational::{ChildTest, DocumentOrigin};
 
 use super::errors::from_host;
@@ -39,13 +40,15 @@ struct Kept {
 
 #[derive(Default)]
 struct Cache {
-    trees: std::collections::HashMap<Key, Kept>,
+    trees: HashMap<Key, Kept>,
     bytes: usize,
     clock: u64,
 }
 
 thread_local! {
     static CACHE: RefCell<Cache> = RefCell::default();
+    /// The version of each document that was searched for a name, and the names that it has.
+    static ELEMENT_NAMES: RefCell<HashMap<Key, (String, String)>> = RefCell::default();
 }
 
 impl Cache {
@@ -114,8 +117,7 @@ pub fn argument(call: &Call, index: usize) -> Result<Option<Node>> {
     }
 }
 
-/// A document of a source, whose statement has begun.
-pub fn of_source(link: &Link, server: u32, collection: &str, document: &Document) -> Result<Node> {
+fn identify(server: u32, collection: &str, document: &Document) -> (Key, DocumentOrigin) {
     let origin = DocumentOrigin {
         collection: collection.into(),
         name: document.name.clone(),
@@ -125,6 +127,12 @@ pub fn of_source(link: &Link, server: u32, collection: &str, document: &Document
         user: backend::current_user(),
         origin: origin.clone(),
     };
+    (key, origin)
+}
+
+/// A document of a source, whose statement has begun.
+pub fn of_source(link: &Link, server: u32, collection: &str, document: &Document) -> Result<Node> {
+    let (key, origin) = identify(server, collection, document);
     cached(key, document.version.as_deref(), || {
         let data = link
             .call(|session| session.document(&document.name))
@@ -165,18 +173,106 @@ pub fn excerpt(link: &Link, origin: DocumentOrigin, tests: &[ChildTest]) -> Resu
     Ok(root.inspect(|root| root.tree().set_origin(Rc::new(origin))))
 }
 
-/// Parses a document, unless some connection has left its tree on disk.
+/// Whether a document of a source, whose statement has begun, has an element of this local name.
+/// It builds no tree, and reads each version of a document once.
+pub fn has_element(
+    link: &Link,
+    server: u32,
+    collection: &str,
+    document: &Document,
+    name: &str,
+) -> Result<bool> {
+    let (key, origin) = identify(server, collection, document);
+    let holds = |names: &str| names.split(' ').any(|known| known == name);
+    let known = ELEMENT_NAMES.with_borrow(|all| {
+        let (version, names) = all.get(&key)?;
+        (Some(version) == document.version.as_ref()).then(|| holds(names))
+    });
+    if let Some(found) = known {
+        return Ok(found);
+    }
+    let data = link
+        .call(|session| session.document(&document.name))
+        .map_err(from_host)?;
+    let names = read(
+        (data, &origin, &link.source.config),
+        "names",
+        |from| {
+            let mut length = [0; 8];
+            from.read_exact(&mut length).ok()?;
+            io::read_to_string(from.take(u64::from_le_bytes(length))).ok()
+        },
+        element_names,
+        |names, out| {
+            out.write_all(&(names.len() as u64).to_le_bytes())?;
+            out.write_all(names.as_bytes())
+        },
+    )?;
+    let found = holds(&names);
+    if let Some(version) = document.version.clone() {
+        ELEMENT_NAMES.with_borrow_mut(|all| {
+            if all.len() >= MAX_TREES && !all.contains_key(&key) {
+                all.clear();
+            }
+            all.insert(key, (version, names));
+        });
+    }
+    Ok(found)
+}
+
+/// The local names of the elements, each followed by a space.
+fn element_names(reader: &mut Reader<'_>) -> Result<String> {
+    let (mut seen, mut names) = (Vec::new(), String::new());
+    loop {
+        limits::tick()?;
+        match reader.read().map_err(|error| err!(FODC0002, "{error}"))? {
+            Event::Start => {
+                let id = reader.name_id().index();
+                seen.resize(seen.len().max(id + 1), false);
+                if !std::mem::replace(&mut seen[id], true) {
+                    names.extend([reader.name().local(), " "]);
+                }
+            }
+            Event::Eof => return Ok(names),
+            _ => {}
+        }
+    }
+}
+
+fn uri(origin: &DocumentOrigin) -> Str {
+    format!("{}/{}", origin.collection, origin.name).into()
+}
+
 fn parse(data: DocumentData, origin: &DocumentOrigin, config: &Config) -> Result<Node> {
-    let uri = Str::from(format!("{}/{}", origin.collection, origin.name));
+    let uri = uri(origin);
+    read(
+        (data, origin, config),
+        "tree",
+        |from| Tree::read_image(from, &uri),
+        |reader| {
+            let mut builder = Builder::new();
+            builder.set_document_uri(Some(uri.clone()));
+            builder.set_base_uri(Some(uri.clone()));
+            builder.read_document(reader)
+        },
+        |root, out| root.tree().write_image(out),
+    )
+}
+
+/// What `make` makes of a document, unless some connection has left that `form` of it on disk.
+fn read<T>(
+    (data, origin, config): (DocumentData, &DocumentOrigin, &Config),
+    form: &str,
+    load: impl FnOnce(&mut dyn Read) -> Option<T>,
+    make: impl FnOnce(&mut Reader<'_>) -> Result<T>,
+    store: impl FnOnce(&T, &mut dyn Write) -> io::Result<()>,
+) -> Result<T> {
     let copy = match &data {
-        DocumentData::File { path, root } => ParsedCopy::of(config, root, path),
+        DocumentData::File { path, root } => ParsedCopy::of(config, root, path, form),
         DocumentData::Bytes(_) => None,
     };
-    if let Some(root) = copy
-        .as_ref()
-        .and_then(|copy| copy.load(|from| Tree::read_image(from, &uri)))
-    {
-        return Ok(root);
+    if let Some(loaded) = copy.as_ref().and_then(|copy| copy.load(load)) {
+        return Ok(loaded);
     }
     let reader = match data {
         DocumentData::File { path, root } => Reader::open(&path, Neighbours::within(&root)),
@@ -186,19 +282,16 @@ fn parse(data: DocumentData, origin: &DocumentOrigin, config: &Config) -> Result
             Neighbours::default(),
         ),
     };
-    let mut builder = Builder::new();
-    builder.set_document_uri(Some(uri.clone()));
-    builder.set_base_uri(Some(uri.clone()));
-    let parsed = reader
+    let made = reader
         .map_err(|error| err!(FODC0002, "{error}"))
         .and_then(|mut reader| {
-            let root = builder.read_document(&mut reader)?;
+            let made = make(&mut reader)?;
             let consulted = reader.consulted().iter().map(|path| path.as_path());
-            copy.and_then(|copy| copy.store(consulted, |out| root.tree().write_image(out)));
-            Ok(root)
+            copy.and_then(|copy| copy.store(consulted, |out| store(&made, out)));
+            Ok(made)
         });
-    parsed.map_err(|mut error| {
-        error.message = format!("document \"{uri}\": {}", error.message);
+    made.map_err(|mut error| {
+        error.message = format!("document \"{}\": {}", uri(origin), error.message);
         error
     })
 }

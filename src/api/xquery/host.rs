@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use vdb_model::{Document, Error, SqlState, Value};
-use vdb_xdm::{DateTime, Node, Result, Sequence, err};
+use vdb_xdm::{DateTime, Node, Result, Sequence, err, limits};
 use vdb_xml::{escape_name, unescape_name};
 use vdb_xquery::relational::{
     Catalog, ChildTest, Database, DocumentOrigin, RowChange, RowSink, Select,
 };
 use vdb_xquery::{Changes, Host};
 
-use super::errors::from_host;
+use super::errors::{from_host, to_host};
 use super::schema::Schema;
-use super::{documents, sql, tables};
+use super::{compiled, documents, sql, tables};
 use crate::link::{self, Hold, Link};
 use crate::pg::{self, Oid, backend, spi};
 
@@ -110,13 +110,57 @@ impl Session {
         if let Some(node) = parsed.get() {
             return Ok(node.clone());
         }
-        let node = documents::of_source(
+        let node = self.parse(collection, document)?;
+        Ok(parsed.get_or_init(|| node).clone())
+    }
+
+    fn parse(&self, collection: usize, document: &Document) -> Result<Node> {
+        let source = &self.schema()?.tree.collections[collection];
+        documents::of_source(
             &*self.begin(collection)?,
             source.server,
             &source.name,
             document,
-        )?;
-        Ok(parsed.get_or_init(|| node).clone())
+        )
+    }
+
+    /// Hands the rows of a select to `take` for as long as it wants more.
+    pub fn each_row(&self, select: &Select, take: tables::Take<'_>) -> Result<()> {
+        let tables = &self.schema()?.tree.tables;
+        for source in select
+            .tables
+            .iter()
+            .filter_map(|alias| tables[alias.table].origin.as_ref())
+        {
+            // Without a mapping of their own, the user may still read through a view; else the select says why not.
+            self.hold(source.server).ok();
+        }
+        tables::select(tables, select, take)
+    }
+
+    /// Whether a file or an element of a collection has this name.
+    fn search(&self, collection: usize, name: &str) -> Result<bool> {
+        let listing = self.listing(collection)?;
+        if listing.contains_key(&*unescape_name(name)) {
+            return Ok(true);
+        }
+        let (link, source) = (
+            self.begin(collection)?,
+            &self.schema()?.tree.collections[collection],
+        );
+        if let Some(found) = link
+            .call(|session| session.has_element(name))
+            .map_err(from_host)?
+        {
+            return Ok(found);
+        }
+        for (document, _) in listing.values() {
+            limits::tick()?;
+            if documents::has_element(&link, source.server, &source.name, document, name)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The collection that `source/path` starts with, and the path.
@@ -182,17 +226,18 @@ impl Session {
         let current: HashMap<_, _> = self
             .list(collection)?
             .into_iter()
-            .map(|document| (document.name, document.version))
+            .map(|document| (document.name.clone(), document))
             .collect();
-        self.holds.take();
-        for ((_, name), node) in documents {
-            if seen.get(*name).map(|(document, _)| &document.version) != current.get(*name) {
+        for ((_, name), _) in documents {
+            if !self.is_unchanged(collection, seen.get(*name), current.get(*name))? {
                 return Err(from_host(tables::changed_meanwhile(&format!(
                     "document \"{name}\""
                 ))));
             }
-            let mut content = String::new();
-            vdb_xquery_lib::serialize_node(node, &mut content)?;
+        }
+        self.holds.take();
+        for ((_, name), node) in documents {
+            let content = xml(node)?;
             let statement = match current.get(*name) {
                 Some(_) => format!("UPDATE {table} SET content = $2::xml WHERE name = $1"),
                 None => format!("INSERT INTO {table} (name, content) VALUES ($1, $2::xml)"),
@@ -201,6 +246,30 @@ impl Session {
         }
         Ok(())
     }
+
+    /// Whether a document is still as this run saw it. Where versions cannot show that, contents do.
+    fn is_unchanged(
+        &self,
+        collection: usize,
+        seen: Option<&(Document, OnceCell<Node>)>,
+        current: Option<&Document>,
+    ) -> Result<bool> {
+        let (Some((seen, parsed)), Some(current)) = (seen, current) else {
+            return Ok(seen.is_none() && current.is_none());
+        };
+        let has_same_version = seen.version.is_some() && seen.version == current.version;
+        match parsed.get() {
+            Some(old) if !has_same_version => {
+                Ok(xml(old)? == xml(&self.parse(collection, current)?)?)
+            }
+            _ => Ok(true),
+        }
+    }
+}
+
+fn xml(node: &Node) -> Result<String> {
+    let mut text = String::new();
+    vdb_xquery_lib::serialize_node(node, &mut text).map(|()| text)
 }
 
 impl Host for Session {
@@ -235,6 +304,10 @@ impl Host for Session {
             .collect()
     }
 
+    fn modules(&self, namespace: &str) -> Result<Vec<String>> {
+        Ok(compiled::module(namespace))
+    }
+
     fn trace(&self, message: &str) {
         pg::notice(message);
     }
@@ -254,16 +327,14 @@ impl Database for Session {
     }
 
     fn select(&self, select: &Select, rows: &mut dyn RowSink) -> Result<()> {
-        let tables = &self.schema()?.tree.tables;
-        for source in select
-            .tables
-            .iter()
-            .filter_map(|alias| tables[alias.table].origin.as_ref())
-        {
-            // Without a mapping of their own, the user may still read through a view; else the select says why not.
-            self.hold(source.server).ok();
-        }
-        tables::select(tables, select, rows)
+        let mut buffer = String::new();
+        self.each_row(select, &mut |row| {
+            for (output, (value, (_, kind))) in row.iter().zip(&select.outputs).enumerate() {
+                tables::lexical(value, *kind, &mut buffer)
+                    .map_or(Ok(()), |text| rows.value(output, text))?;
+            }
+            rows.end_row()
+        })
     }
 
     fn describe(&self, select: &Select) -> Result<String> {
@@ -289,6 +360,30 @@ impl Database for Session {
 
     fn element_names(&self, collection: usize) -> Result<Option<Vec<String>>> {
         Ok(self.schema()?.element_names(collection))
+    }
+
+    fn holds_name(&self, collection: usize, name: &str, is_elsewhere: bool) -> Result<bool> {
+        let error = match self.search(collection, name) {
+            Err(error) if is_elsewhere => to_host(error),
+            outcome => return outcome,
+        };
+        backend::process_interrupts();
+        if matches!(
+            error.state,
+            SqlState::CANCELED | SqlState::OUT_OF_MEMORY | SqlState::SERIALIZATION_FAILURE
+        ) {
+            return Err(from_host(error));
+        }
+        let source = &self.schema()?.tree.collections[collection].name;
+        let message = format!(
+            "source \"{source}\" cannot be read, and was not searched for \"{name}\", which its schema lacks"
+        );
+        pg::warn(
+            &Error::new(WARNING, message)
+                .with_detail(&error.message)
+                .with_hint("To search only tables, start at common-schema()/RDB."),
+        );
+        Ok(false)
     }
 
     fn document(&self, collection: usize, name: &str) -> Result<Node> {

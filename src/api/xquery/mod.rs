@@ -4,6 +4,7 @@ mod compiled;
 mod documents;
 mod errors;
 mod host;
+mod projection;
 mod results;
 mod schema;
 mod sql;
@@ -28,8 +29,19 @@ const CONTEXT: usize = 2;
 sql_function!(vdb_xquery);
 fn vdb_xquery(call: &mut Call) -> Result<()> {
     prepared(call, |call, query, session, inputs| {
-        let changes = query.run(session, inputs, &mut |item| {
-            call.emit(&[Value::text(&*results::text(&item, query.output())?)]);
+        let plan = query.plan(session, inputs)?;
+        if let Some(rows) = plan.projection()
+            && projection::as_texts(rows, query.output(), session, call)?
+        {
+            return Ok(());
+        }
+        let mut buffer = String::new();
+        let changes = plan.run(&mut |item| {
+            call.emit(&[Value::text(results::text(
+                &item,
+                query.output(),
+                &mut buffer,
+            )?)]);
             Ok(())
         })?;
         session.store(changes)
@@ -40,10 +52,13 @@ sql_function!(vdb_xquery_table);
 fn vdb_xquery_table(call: &mut Call) -> Result<()> {
     let columns = results::Columns::new(call.columns());
     prepared(call, |call, query, session, inputs| {
-        let changes = query.run(session, inputs, &mut |item| {
-            call.emit(&columns.row(&item)?);
-            Ok(())
-        })?;
+        let plan = query.plan(session, inputs)?;
+        if let Some(rows) = plan.projection()
+            && projection::as_records(rows, &columns, session, call)?
+        {
+            return Ok(());
+        }
+        let changes = plan.run(&mut |item| call.emit_with(|at| columns.cell(&item, at)))?;
         session.store(changes)
     })
 }

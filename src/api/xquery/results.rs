@@ -1,8 +1,10 @@
 //! A query's items as PostgreSQL's values.
 
+use std::fmt::Write;
+
 use vdb_model::{Type, Value};
-use vdb_xdm::{Atomic, AtomicType, Item, Node, NodeKind, Result, Sequence, Str, err};
-use vdb_xquery_lib::{Method, Output, serialize, serialize_node};
+use vdb_xdm::{Atomic, AtomicType, Item, NodeKind, Result, Sequence, err};
+use vdb_xquery_lib::{Method, Output, serialize, serialize_into, serialize_node};
 
 use super::sql::input_text;
 use crate::pg::types::PgType;
@@ -13,49 +15,59 @@ fn json(value: &Sequence) -> Result<String> {
     serialize(value, &output)
 }
 
-fn xml(node: &Node) -> Result<String> {
-    let mut text = String::new();
-    serialize_node(node, &mut text).map(|()| text)
-}
-
-/// One row of `vdb_xquery`.
-pub fn text(item: &Item, output: &Output) -> Result<Str> {
-    Ok(match item {
+/// One row of `vdb_xquery`, which may be written into `buffer`.
+pub fn text<'t>(item: &'t Item, output: &Output, buffer: &'t mut String) -> Result<&'t str> {
+    buffer.clear();
+    match item {
         _ if matches!(output.method, Method::Json | Method::Adaptive) => {
-            serialize(&item.clone().into(), output)?
+            serialize_into(&item.clone().into(), output, buffer)?;
         }
-        Item::Atomic(value) => return Ok(value.to_str()),
+        Item::Atomic(value) => match value.as_text() {
+            Some(text) => return Ok(text),
+            // Writing to a string cannot fail.
+            None => drop(write!(buffer, "{value}")),
+        },
         Item::Node(node) if matches!(node.kind(), NodeKind::Attribute | NodeKind::Namespace) => {
-            xml(node)?
+            serialize_node(node, buffer)?;
         }
-        Item::Map(_) | Item::Array(_) => json(&item.clone().into())?,
-        _ => serialize(&item.clone().into(), output)?,
+        Item::Map(_) | Item::Array(_) => *buffer = json(&item.clone().into())?,
+        _ => serialize_into(&item.clone().into(), output, buffer)?,
     }
-    .into())
+    Ok(buffer)
 }
 
-struct Column {
-    name: String,
-    xml_name: String,
-    ty: Type,
+pub struct Column {
+    pub name: String,
+    pub xml_name: String,
+    pub ty: Type,
 }
 
 /// The columns that a call of `vdb_xquery_table` declares.
 pub struct Columns(Vec<Column>);
 
-/// The values whose names are `name`, or else differ from it only in case, as SQL folds names.
-fn named<'n, T>(name: &str, members: impl Iterator<Item = (&'n str, T)>) -> Vec<T> {
-    let is_alike = |known: &str| {
-        known
-            .chars()
-            .flat_map(char::to_lowercase)
-            .eq(name.chars().flat_map(char::to_lowercase))
-    };
-    let mut alike: Vec<_> = members.filter(|(known, _)| is_alike(known)).collect();
-    if alike.iter().any(|(known, _)| *known == name) {
-        alike.retain(|(known, _)| *known == name);
+/// Whether two names differ at most in case, as SQL folds names.
+pub fn is_alike(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() {
+        return a.eq_ignore_ascii_case(b);
     }
-    alike.into_iter().map(|(_, value)| value).collect()
+    let folded = |name| str::chars(name).flat_map(char::to_lowercase);
+    folded(a).eq(folded(b))
+}
+
+/// The values whose names are `name`, or else are like it.
+fn named<'n, T: Into<Sequence>>(
+    name: &str,
+    members: impl Iterator<Item = (&'n str, T)>,
+) -> Result<Sequence> {
+    let (mut found, mut is_exact) = (Sequence::empty(), false);
+    for (known, value) in members {
+        if known == name && !is_exact {
+            (found, is_exact) = (value.into(), true);
+        } else if known == name || (!is_exact && is_alike(known, name)) {
+            found.append(value.into())?;
+        }
+    }
+    Ok(found)
 }
 
 impl Columns {
@@ -68,40 +80,49 @@ impl Columns {
         Self(declared.into_iter().map(column).collect())
     }
 
-    pub fn row(&self, item: &Item) -> Result<Vec<Value<'static>>> {
-        let cell = |column: &Column| {
-            let found = match item {
-                Item::Node(element) if element.kind() == NodeKind::Element => {
-                    let tree = element.tree();
-                    let members = element.attributes().chain(element.elements());
-                    let members = members
-                        .filter_map(|node| Some((tree.name(node.id())?.local().as_str(), node)));
-                    named(&column.xml_name, members).into_iter().collect()
-                }
-                Item::Map(map) => {
-                    let members = map
-                        .iter()
-                        .filter_map(|(key, value)| Some((key.as_text()?.as_str(), value)));
-                    named(&column.name, members).into_iter().flatten().collect()
-                }
-                _ => {
-                    return Err(err!(
-                        XPTY0004,
-                        "a row of vdb_xquery_table is made from an element or a map, not from {}",
-                        item.type_name()
-                    ));
-                }
-            };
-            column.value(found).map_err(|mut error| {
-                error.message = format!("column \"{}\": {}", column.name, error.message);
-                error
-            })
+    pub fn iter(&self) -> impl Iterator<Item = &Column> {
+        self.0.iter()
+    }
+
+    /// The value that an item has for the column at a position.
+    pub fn cell(&self, item: &Item, at: usize) -> Result<Value<'static>> {
+        let column = &self.0[at];
+        let found = match item {
+            Item::Node(element) if element.kind() == NodeKind::Element => {
+                let tree = element.tree();
+                let members = element.attributes().chain(element.elements());
+                let members =
+                    members.filter_map(|node| Some((tree.name(node.id())?.local().as_str(), node)));
+                named(&column.xml_name, members)?
+            }
+            Item::Map(map) => {
+                let members = map
+                    .iter()
+                    .filter_map(|(key, value)| Some((key.as_text()?.as_str(), value.clone())));
+                named(&column.name, members)?
+            }
+            _ => {
+                return Err(err!(
+                    XPTY0004,
+                    "a row of vdb_xquery_table is made from an element or a map, not from {}",
+                    item.type_name()
+                ));
+            }
         };
-        self.0.iter().map(cell).collect()
+        column.located(column.value(found))
     }
 }
 
 impl Column {
+    /// Has an error name this column.
+    #[inline]
+    pub fn located<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|mut error| {
+            error.message = format!("column \"{}\": {}", self.name, error.message);
+            error
+        })
+    }
+
     fn value(&self, found: Sequence) -> Result<Value<'static>> {
         let is_structured =
             |item: Item| matches!(item, Item::Map(_) | Item::Array(_) | Item::Atomic(_));
@@ -120,7 +141,7 @@ impl Column {
             Type::Array(member) => {
                 let mut members = Vec::new();
                 found.for_each_atomic(&mut |value| {
-                    let quoted = scalar(value, member)?.map(|text| {
+                    let quoted = spelled(value, member)?.map(|text| {
                         format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
                     });
                     members.push(quoted.unwrap_or_else(|| "NULL".into()));
@@ -135,18 +156,27 @@ impl Column {
                     found.len()
                 ));
             }
-            ty => found
-                .into_optional_atomic()?
-                .map(|value| scalar(value, ty))
-                .transpose()?
-                .flatten(),
+            ty => {
+                let value = found.into_optional_atomic()?;
+                return value.map_or(Ok(Value::Null), |value| scalar(value, ty));
+            }
         };
         Ok(text.map_or(Value::Null, Value::text))
     }
 }
 
+/// A value for a column of a type that takes one value.
+pub fn scalar(value: Atomic, ty: &Type) -> Result<Value<'static>> {
+    Ok(match (&value, ty) {
+        (&Atomic::Integer(number, _), Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric(_)) => {
+            Value::Int(number)
+        }
+        _ => spelled(value, ty)?.map_or(Value::Null, Value::text),
+    })
+}
+
 /// A value in the input syntax of a column's type. An empty element is NULL, unless it is read as text.
-fn scalar(value: Atomic, ty: &Type) -> Result<Option<String>> {
+fn spelled(value: Atomic, ty: &Type) -> Result<Option<String>> {
     let value = match (ty, &value) {
         (Type::Text | Type::Varchar(_) | Type::Char(_), _) => return Ok(Some(value.to_string())),
         (_, Atomic::Untyped(text)) if text.trim().is_empty() => return Ok(None),

@@ -159,15 +159,8 @@ impl Writer<'_> {
     }
 
     fn alias(&self, alias: Alias) -> String {
-        format!(
-            "t{}",
-            self.select
-                .tables
-                .iter()
-                .take_while(|known| **known != alias)
-                .count()
-                + 1
-        )
+        let position = self.select.tables.iter().position(|known| *known == alias);
+        format!("t{}", position.unwrap_or(0) + 1)
     }
 
     fn column(&self, field: Field) -> &Column {
@@ -226,6 +219,9 @@ impl Writer<'_> {
                 format!("({left} {symbol} {})", self.scalar(right))
             }
             Scalar::Double(value) => format!("({})::float8", self.scalar(value)),
+            Scalar::Concat(parts) => {
+                format!("concat({})", list(parts, ", ", |part| self.scalar(part)))
+            }
             Scalar::Count => "count(*)".into(),
             Scalar::Aggregate(Aggregate::Count, value) => match **value {
                 Scalar::Field(field) => format!("count({})", self.field(field)),

@@ -2,7 +2,7 @@
 
 use vdb_model::{Error, Flow, SqlState, Type, Value};
 use vdb_xdm::AtomicType;
-use vdb_xquery::relational::{RowChange, RowSink, Scalar, Select};
+use vdb_xquery::relational::{RowChange, Scalar, Select};
 
 use super::errors::from_host;
 use super::sql;
@@ -10,7 +10,11 @@ use crate::api::common_schema::catalog::Relation;
 use crate::pg::spi;
 
 /// A value as XML Schema spells it, and as the export does.
-fn lexical<'v>(value: &'v Value<'_>, kind: AtomicType, buffer: &'v mut String) -> Option<&'v str> {
+pub fn lexical<'v>(
+    value: &'v Value<'_>,
+    kind: AtomicType,
+    buffer: &'v mut String,
+) -> Option<&'v str> {
     buffer.clear();
     match value {
         Value::Null => return None,
@@ -29,15 +33,11 @@ fn lexical<'v>(value: &'v Value<'_>, kind: AtomicType, buffer: &'v mut String) -
     Some(buffer)
 }
 
-pub fn select(tables: &[Relation], select: &Select, rows: &mut dyn RowSink) -> vdb_xdm::Result<()> {
+/// Takes a row, and says whether it wants more.
+pub type Take<'t> = &'t mut dyn FnMut(&[Value<'_>]) -> vdb_xdm::Result<bool>;
+
+pub fn select(tables: &[Relation], select: &Select, take: Take<'_>) -> vdb_xdm::Result<()> {
     let statement = sql::Writer { tables, select }.statement();
-    let mut buffer = String::new();
-    let mut take = |row: &[Value<'_>]| {
-        for (output, (value, (_, kind))) in row.iter().zip(&select.outputs).enumerate() {
-            lexical(value, *kind, &mut buffer).map_or(Ok(()), |text| rows.value(output, text))?;
-        }
-        rows.end_row()
-    };
     // A cursor bounds memory, but rules out a parallel plan.
     let is_one_row = select.group_by.is_empty()
         && select

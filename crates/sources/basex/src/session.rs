@@ -208,6 +208,16 @@ impl Session for BaseXSession {
         }
     }
 
+    fn has_element(&mut self, name: &str) -> Result<Option<bool>> {
+        self.editor.settle(&mut self.database)?;
+        // The server does not have the transaction's own writes yet.
+        if self.editor.opened().next().is_some() || !vdb_xml::is_ncname(name) {
+            return Ok(None);
+        }
+        let test = format!("exists({}//*:{name})", self.database.documents());
+        Ok(Some(self.database.read_texts(&test)? == ["true"]))
+    }
+
     fn document_schema(&mut self) -> Result<String> {
         document_schema(&Place::default(), &self.docs()?, &mut |doc| {
             self.database.load(doc)

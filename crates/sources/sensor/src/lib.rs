@@ -250,6 +250,10 @@ impl Session for Dataspace {
         self.xml(name, tests).map(Some)
     }
 
+    fn has_element(&mut self, name: &str) -> Result<Option<bool>> {
+        Ok(Some(xml::has_element(&self.settings()?.template, name)))
+    }
+
     fn document_schema(&mut self) -> Result<String> {
         Ok(xml::schema(
             &self.settings()?.template,

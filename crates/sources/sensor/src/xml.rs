@@ -155,6 +155,16 @@ pub(crate) fn document(
     Ok(out)
 }
 
+/// Whether [`document`] can write an element of this name.
+pub(crate) fn has_element(template: &Template, name: &str) -> bool {
+    matches!(name, "recording" | "user" | "id" | "time" | "state")
+        || template.fields.iter().any(|field| field.name == name)
+        || template.tables().any(|series| {
+            let channels = template.channels(&series.name);
+            series.element() == name || channels.iter().any(|(known, _)| **known == *name)
+        })
+}
+
 fn write_series(
     space: &Dataspace,
     readings: &Readings<'_>,

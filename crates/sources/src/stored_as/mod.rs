@@ -253,6 +253,10 @@ impl Session for Repairing {
         self.inner.excerpt(name, tests)
     }
 
+    fn has_element(&mut self, name: &str) -> Result<Option<bool>> {
+        self.inner.has_element(name)
+    }
+
     fn document_schema(&mut self) -> Result<String> {
         self.inner.document_schema()
     }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use fancy_regex::Regex;
+use regex_automata::meta::Regex;
 use vdb_xdm::{Atomic, AtomicType, Result, err, names};
 
 use super::date::{MONTHS, WEEKDAYS};
@@ -60,8 +60,8 @@ pub(super) fn parse(text: &str) -> Result<Atomic> {
 fn lexical_form(text: &str) -> Option<String> {
     let found = GRAMMARS
         .iter()
-        .find_map(|grammar| grammar.captures(text).ok()?)?;
-    let part = |name| found.name(name).map_or("", |part| part.as_str());
+        .find_map(|grammar| grammar.captures_iter(text).next())?;
+    let part = |name| found.get_group_by_name(name).map_or("", |span| &text[span]);
     let month = MONTHS
         .split(' ')
         .position(|name| name[..3].eq_ignore_ascii_case(part("month")))?

@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-use vdb_xdm::{Atomic, Comparer, Item, Result, Sequence, err, limits};
+use vdb_xdm::{Atomic, Comparer, Item, QName, Result, Sequence, err, limits};
 
-use crate::arguments::{Call, optional};
+use crate::arguments::{Call, as_map, one, optional};
 use crate::registry::Table;
 
 pub(super) const TABLE: Table = &[
@@ -14,6 +14,10 @@ pub(super) const TABLE: Table = &[
             (Atomic::QName(name), Ok(arity)) => optional(c.context.lookup_function(&name, arity)?),
             _ => Ok(Sequence::empty()),
         },
+    ),
+    (
+        "load-xquery-module(string, [map]) map !volatile",
+        load_module,
     ),
     ("function-name(function) QName?", |c| match c.item(0) {
         Some(Item::Function(function)) => optional(function.name().cloned()),
@@ -75,12 +79,6 @@ pub(super) const TABLE: Table = &[
             ));
         }
         c.apply(0, arguments.iter().cloned().collect())
-    }),
-    ("load-xquery-module(string, [map]) map", |_| {
-        Err(err!(
-            FOQM0006,
-            "fn:load-xquery-module is not supported; use \"import module\""
-        ))
     }),
     ("transform(map) map", |_| {
         Err(err!(FOXT0004, "XSLT transformations are not available"))
@@ -170,4 +168,35 @@ fn compare_keys(a: &Sequence, b: &Sequence, comparer: &Comparer) -> Result<Order
         }
     }
     Ok(a.len().cmp(&b.len()))
+}
+
+fn load_module(call: &mut Call<'_>) -> Result<Sequence> {
+    let (namespace, options) = (call.text(0).to_owned(), call.options(1));
+    if namespace.is_empty() {
+        return Err(err!(FOQM0001, "a module's namespace cannot be empty"));
+    }
+    let first = |name, ty| Ok(options.get(name, ty)?.and_then(|value| value.first()));
+    let by_name = |option| -> Result<Vec<(QName, Sequence)>> {
+        let map: Option<Item> = first(option, "map")?;
+        let entry = |(key, value): (&Atomic, &Sequence)| match key {
+            Atomic::QName(name) => Ok((name.clone(), value.clone())),
+            _ => Err(err!(
+                XPTY0004,
+                "the keys of the option \"{option}\" must be QNames"
+            )),
+        };
+        map.iter()
+            .flat_map(|map| as_map(map).iter())
+            .map(entry)
+            .collect()
+    };
+    // These say nothing to vdb, but must have their types.
+    options.get("location-hints", "string*")?;
+    by_name("vendor-options")?;
+    let version = first("xquery-version", "decimal")?.and_then(|item| item.as_atomic()?.as_f64());
+    if version.is_some_and(|version| version > 3.1) {
+        return Err(err!(FOQM0006, "the latest version of XQuery here is 3.1"));
+    }
+    let (context, variables) = (first("context-item", "item?")?, by_name("variables")?);
+    one(call.context.load_module(&namespace, context, variables)?)
 }

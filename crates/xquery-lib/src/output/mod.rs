@@ -38,12 +38,19 @@ pub(crate) const TABLE: Table = &[("serialize(item*, [item?]) string", |c| {
 
 /// Serializes a sequence. The result is text: `encoding` decides only what is escaped.
 pub fn serialize(value: &Sequence, output: &Output) -> Result<String> {
+    let mut out = String::new();
+    serialize_into(value, output, &mut out).map(|()| out)
+}
+
+/// As [`serialize`], in place of what `out` holds.
+pub fn serialize_into(value: &Sequence, output: &Output, out: &mut String) -> Result<()> {
     let characters = Characters::new(output)?;
+    out.clear();
     match output.method {
-        Method::Json => json::serialize(value, output, &characters),
-        Method::Adaptive => adaptive::serialize(value, output),
+        Method::Json => *out = json::serialize(value, output, &characters)?,
+        Method::Adaptive => *out = adaptive::serialize(value, output)?,
         Method::Text => {
-            let (mut text, mut out) = (String::new(), String::new());
+            let mut text = String::new();
             for item in normalize(value, output)? {
                 let is_hidden = |node: &Node| {
                     matches!(
@@ -55,15 +62,11 @@ pub fn serialize(value: &Sequence, output: &Output) -> Result<String> {
                     limits::push_str(&mut text, &item.string_value()?)?;
                 }
             }
-            characters.write(&text, Place::Plain, &mut out)?;
-            Ok(out)
+            characters.write(&text, Place::Plain, out)?;
         }
-        _ => {
-            let mut out = String::new();
-            Markup::new(output, &characters, &mut out)?.document(&normalize(value, output)?)?;
-            Ok(out)
-        }
+        _ => Markup::new(output, &characters, out)?.document(&normalize(value, output)?)?,
     }
+    Ok(())
 }
 
 /// Appends any node as plain XML: an attribute as `name="value"`, a namespace as its declaration.
@@ -74,6 +77,9 @@ pub fn serialize_node(node: &Node, out: &mut String) -> Result<()> {
 
 /// The children of the document that stands for a sequence: nodes, and strings for text.
 fn normalize(value: &Sequence, output: &Output) -> Result<Sequence> {
+    if matches!(value.as_single(), Some(Item::Node(node)) if node.kind() == NodeKind::Element) {
+        return Ok(value.clone());
+    }
     let (mut children, mut after_atomic) = (Sequence::empty(), false);
     for (index, item) in flattened(value)?.into_iter().enumerate() {
         let is_atomic = matches!(item, Item::Atomic(_));

@@ -1,24 +1,49 @@
-//! XPath's regular expressions, run by `fancy-regex`. Matching takes linear time unless a pattern
-//! has back-references.
+//! XPath's regular expressions, on the automata of `regex-automata`.
+//!
+//! That library's searches cannot be interrupted, so it gets only those that are sure to end soon.
+//! For a longer one, `scan` drives its lazy DFA. `backtrack` walks its NFA for what is left:
+//! back-references, and the groups of a very long match.
 
+mod backtrack;
+mod scan;
 mod translate;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 
-use vdb_xdm::{Error, Result, err, limits};
+use regex_automata::nfa::thompson::{self, NFA};
+use regex_automata::util::primitives::NonMaxUsize;
+use regex_automata::{Input, meta};
+use regex_syntax::hir::{Hir, HirKind};
+use vdb_xdm::{Error, Result, limits};
+
+use backtrack::Backtracker;
+use scan::Scanner;
+use translate::Role;
 
 const CACHE_SIZE: usize = 32;
-const MAX_BACKTRACKS: usize = 20_000_000;
 const MAX_PROGRAM_BYTES: usize = 16 << 20;
+/// The most steps of a search that is not interrupted.
+const MAX_BLIND_STEPS: usize = 1 << 24;
 
 /// What each group captured; the first is the whole match.
 pub(crate) type Groups = [Option<Range<usize>>];
 
+/// The start and then the end of each of the automaton's groups.
+type Slots = [Option<NonMaxUsize>];
+
 pub(crate) struct Regex {
     source: (String, String, bool),
-    engine: fancy_regex::Regex,
+    hir: Hir,
+    /// What each of the automaton's groups is for.
+    roles: Vec<Role>,
+    /// The most steps that a byte of text can take.
+    weight: usize,
+    /// None if only the backtracker knows the pattern's meaning.
+    engine: Option<meta::Regex>,
+    scanner: OnceCell<Result<Scanner>>,
+    backtracker: OnceCell<Result<Backtracker>>,
     /// For each group, the group that encloses it.
     pub parents: Vec<usize>,
     pub matches_empty: bool,
@@ -29,73 +54,148 @@ thread_local! {
     static CACHE: RefCell<Vec<Rc<Regex>>> = const { RefCell::new(Vec::new()) };
 }
 
+fn too_large() -> Error {
+    Error::limit("a regular expression is too large or too deeply nested")
+}
+
+fn automaton(hir: &Hir, config: thompson::Config) -> Result<NFA> {
+    thompson::Compiler::new()
+        .configure(config.nfa_size_limit(Some(MAX_PROGRAM_BYTES)))
+        .build_from_hir(hir)
+        .map_err(|_| too_large())
+}
+
+/// How many places in the pattern a search can be at, all at once.
+fn places(hir: &Hir) -> usize {
+    let inner = hir
+        .kind()
+        .subs()
+        .iter()
+        .map(places)
+        .fold(1, usize::saturating_add);
+    match hir.kind() {
+        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Repetition(times) => {
+            inner.saturating_mul(times.max.unwrap_or(times.min).max(1) as usize)
+        }
+        _ => inner,
+    }
+}
+
 impl Regex {
     /// The pattern, made ready for `subject`.
     pub fn compile(pattern: &str, flags: &str, subject: &str) -> Result<Rc<Self>> {
-        // No line starts after a final newline. Saying so needs the slower, backtracking engine.
+        // No line starts or ends after a final newline. Saying so needs the backtracker.
         let final_newline = flags.contains('m') && subject.ends_with('\n');
+        let is_wanted = |regex: &&Rc<Self>| {
+            (&*regex.source.0, &*regex.source.1, regex.source.2) == (pattern, flags, final_newline)
+        };
+        if let Some(regex) = CACHE.with_borrow(|cache| cache.iter().rev().find(is_wanted).cloned())
+        {
+            return Ok(regex);
+        }
+        let regex = Rc::new(Self::new(pattern, flags, final_newline)?);
         CACHE.with_borrow_mut(|cache| {
-            let is_wanted = |regex: &&Rc<Self>| {
-                (&*regex.source.0, &*regex.source.1, regex.source.2)
-                    == (pattern, flags, final_newline)
-            };
-            if let Some(regex) = cache.iter().rev().find(is_wanted) {
-                return Ok(regex.clone());
-            }
-            let (translated, parents) = translate::translate(pattern, flags, final_newline)?;
-            let engine = fancy_regex::RegexBuilder::new(&translated)
-                .backtrack_limit(MAX_BACKTRACKS)
-                .delegate_size_limit(MAX_PROGRAM_BYTES)
-                .build()
-                .map_err(|_| {
-                    err!(
-                        XPDY0130,
-                        "the pattern \"{pattern}\" is too large or too deeply nested"
-                    )
-                })?;
-            let matches_empty = engine.is_match("").map_err(gave_up)?;
-            let source = (pattern.to_owned(), flags.to_owned(), final_newline);
-            let regex = Rc::new(Self {
-                source,
-                engine,
-                parents,
-                matches_empty,
-            });
             if cache.len() == CACHE_SIZE {
                 cache.remove(0);
             }
             cache.push(regex.clone());
-            Ok(regex)
-        })
+        });
+        Ok(regex)
+    }
+
+    fn new(pattern: &str, flags: &str, final_newline: bool) -> Result<Self> {
+        limits::work(MAX_BLIND_STEPS)?;
+        let (translated, parents, roles) = translate::translate(pattern, flags, final_newline)?;
+        let hir = regex_syntax::parse(&translated).map_err(|_| too_large())?;
+        let engine = (roles.len() == parents.len()).then(|| {
+            meta::Builder::new()
+                .configure(meta::Config::new().nfa_size_limit(Some(MAX_PROGRAM_BYTES)))
+                .build_from_hir(&hir)
+                .map_err(|_| too_large())
+        });
+        let mut regex = Self {
+            source: (pattern.to_owned(), flags.to_owned(), final_newline),
+            // Each place has its own copy of what the groups hold.
+            weight: places(&hir).saturating_mul(1 + roles.len() / 8),
+            hir,
+            roles,
+            engine: engine.transpose()?,
+            scanner: OnceCell::new(),
+            backtracker: OnceCell::new(),
+            parents,
+            matches_empty: false,
+        };
+        regex.matches_empty = regex.is_match("")?;
+        Ok(regex)
+    }
+
+    /// Finds the first match that starts at `from` or later, and fills as many slots as there are.
+    fn search(&self, text: &str, from: usize, slots: &mut Slots) -> Result<bool> {
+        let steps = |span: &Range<usize>| span.len().saturating_mul(self.weight);
+        let mut span = from..text.len();
+        if let Some(engine) = &self.engine {
+            if steps(&span) > MAX_BLIND_STEPS {
+                let scanner = self
+                    .scanner
+                    .get_or_init(|| Scanner::new(&self.hir, self.weight));
+                let scanner = scanner.as_ref().map_err(|_| too_large())?;
+                let Some(end) = scanner.end(text, from, slots.is_empty())? else {
+                    return Ok(false);
+                };
+                if slots.is_empty() {
+                    return Ok(true);
+                }
+                span = scanner.start(text, from..end)?..end;
+                if let [start, end] = slots {
+                    (*start, *end) = (NonMaxUsize::new(span.start), NonMaxUsize::new(span.end));
+                    return Ok(true);
+                }
+            }
+            if steps(&span) <= MAX_BLIND_STEPS {
+                limits::work(steps(&span))?;
+                let input = Input::new(text).span(span);
+                return Ok(match slots {
+                    [] => engine.is_match(input),
+                    _ => engine.search_slots(&input, slots).is_some(),
+                });
+            }
+        }
+        let backtracker = self
+            .backtracker
+            .get_or_init(|| Backtracker::new(&self.hir, &self.roles));
+        backtracker
+            .as_ref()
+            .map_err(|_| too_large())?
+            .search(text, span, slots)
     }
 
     pub fn is_match(&self, text: &str) -> Result<bool> {
-        self.engine.is_match(text).map_err(gave_up)
+        self.search(text, 0, &mut [])
     }
 
-    /// Visits each match. Without `needs_groups`, which is faster, only the first group is given.
+    /// Visits each match of a pattern that does not match the empty string. Without `needs_groups`,
+    /// which is faster, only the first group is given.
     pub fn for_each_match(
         &self,
         text: &str,
         needs_groups: bool,
         visit: &mut dyn FnMut(Range<usize>, &Groups) -> Result<()>,
     ) -> Result<()> {
-        if !needs_groups {
-            return self.engine.find_iter(text).try_for_each(|found| {
-                limits::tick()?;
-                let whole = found.map_err(gave_up)?.range();
-                visit(whole.clone(), &[Some(whole)])
-            });
+        let mut slots = vec![None; 2 * if needs_groups { self.roles.len() } else { 1 }];
+        let (mut groups, mut from) = (Vec::new(), 0);
+        while self.search(text, from, &mut slots)? {
+            let captures = slots
+                .chunks(2)
+                .zip(&self.roles)
+                .filter(|(_, role)| **role == Role::Capture);
+            groups.clear();
+            groups.extend(captures.map(|(ends, _)| Some(ends[0]?.get()..ends[1]?.get())));
+            let whole: Range<usize> = groups[0].clone().expect("a match has a start and an end");
+            from = whole.end;
+            visit(whole, &groups)?;
+            slots.fill(None);
         }
-        self.engine.captures_iter(text).try_for_each(|found| {
-            limits::tick()?;
-            let found = found.map_err(gave_up)?;
-            let groups: Vec<_> = found.iter().map(|group| Some(group?.range())).collect();
-            visit(groups[0].clone().unwrap_or_default(), &groups)
-        })
+        Ok(())
     }
-}
-
-fn gave_up(_: fancy_regex::Error) -> Error {
-    Error::limit("a regular expression backtracks too much; avoid back-references in it")
 }

@@ -1,4 +1,4 @@
-//! Checks a regular expression of XPath and rewrites it in the syntax of `fancy-regex`.
+//! Checks a regular expression of XPath and rewrites it in the syntax of `regex-syntax`.
 
 use std::fmt::Write;
 use std::sync::LazyLock;
@@ -9,6 +9,28 @@ use vdb_xdm::{Error, Result, err, names};
 const CATEGORIES: &str = "L Lu Ll Lt Lm Lo M Mn Mc Me N Nd Nl No P Pc Pd Ps Pe Pi Pf Po \
     Z Zs Zl Zp S Sm Sc Sk So C Cc Cf Co Cn";
 const NOTHING: &str = r"[^\x{0}-\x{10FFFF}]";
+
+/// The most groups that may enclose each other.
+const MAX_DEPTH: usize = 250;
+/// Compiling cannot be interrupted, so its work is bounded. The unit is folding one character's case.
+const MAX_COST: usize = 1 << 26;
+const CHAR_COST: usize = 64;
+const CLASS_COST: usize = 10_000;
+const FOLDED_CLASS_COST: usize = 200_000;
+
+/// What a group of the rewritten pattern is for. The backtracker gives empty ones a meaning that
+/// automata lack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Capture,
+    /// Matches what that group of the rewritten pattern captured.
+    Repeat {
+        group: usize,
+        any_case: bool,
+    },
+    /// Matches anywhere but after a final newline.
+    InLine,
+}
 
 /// Blocks start at multiples of 16.
 static BLOCKS: LazyLock<Vec<UnicodeBlock>> = LazyLock::new(|| {
@@ -24,12 +46,12 @@ static NAME_START: LazyLock<String> =
 static NAME_CHAR: LazyLock<String> =
     LazyLock::new(|| ranges(|c| c == ':' || names::is_name_char(c)));
 
-/// The rewritten pattern, and for each group the one that encloses it.
+/// The rewritten pattern, for each group of the original the one that encloses it, and the roles.
 pub(super) fn translate(
     pattern: &str,
     flags: &str,
     final_newline: bool,
-) -> Result<(String, Vec<usize>)> {
+) -> Result<(String, Vec<usize>, Vec<Role>)> {
     if let Some(flag) = flags.chars().find(|flag| !"smixq".contains(*flag)) {
         return Err(err!(
             FORX0001,
@@ -44,13 +66,17 @@ pub(super) fn translate(
         in_class: false,
         out,
         parents: vec![0],
+        roles: vec![Role::Capture],
+        captures: vec![0],
+        cost: 0,
     };
+    translator.charge(pattern.len() * CHAR_COST)?;
     if flags.contains('q') {
         pattern.chars().for_each(|c| translator.literal(c));
     } else {
         translator.expression(final_newline)?;
     }
-    Ok((translator.out, translator.parents))
+    Ok((translator.out, translator.parents, translator.roles))
 }
 
 struct Translator<'a> {
@@ -60,6 +86,10 @@ struct Translator<'a> {
     in_class: bool,
     out: String,
     parents: Vec<usize>,
+    roles: Vec<Role>,
+    /// For each group of the original, its number in the rewritten pattern.
+    captures: Vec<usize>,
+    cost: usize,
 }
 
 enum Escape {
@@ -75,6 +105,13 @@ impl Translator<'_> {
             "the pattern \"{}\" is invalid: {reason}",
             self.pattern
         )
+    }
+
+    fn charge(&mut self, cost: usize) -> Result<()> {
+        self.cost += cost;
+        (self.cost <= MAX_COST)
+            .then_some(())
+            .ok_or_else(super::too_large)
     }
 
     fn peek(&mut self) -> Option<char> {
@@ -102,24 +139,28 @@ impl Translator<'_> {
     }
 
     fn expression(&mut self, final_newline: bool) -> Result<()> {
-        // The number of each open group, if it captures, and where it starts in the output.
-        let mut open: Vec<(Option<usize>, usize)> = Vec::new();
+        // The number of each open group, if it captures.
+        let mut open: Vec<Option<usize>> = Vec::new();
         let multiline = self.flags.contains('m');
         while let Some(c) = self.next() {
-            let mut start = self.out.len();
+            if open.len() > MAX_DEPTH {
+                return Err(super::too_large());
+            }
             match c {
                 '(' if self.eat('?') => {
                     if !self.eat(':') {
                         return Err(self.invalid("\"(?\" must be followed by \":\""));
                     }
-                    open.push((None, start));
+                    open.push(None);
                     self.out.push_str("(?:");
                     continue;
                 }
                 '(' => {
                     self.parents
-                        .push(open.iter().rev().find_map(|(group, _)| *group).unwrap_or(0));
-                    open.push((Some(self.parents.len() - 1), start));
+                        .push(open.iter().rev().find_map(|group| *group).unwrap_or(0));
+                    open.push(Some(self.parents.len() - 1));
+                    self.captures.push(self.roles.len());
+                    self.roles.push(Role::Capture);
                     self.out.push('(');
                     continue;
                 }
@@ -128,14 +169,14 @@ impl Translator<'_> {
                     continue;
                 }
                 ')' => {
-                    start = open
-                        .pop()
-                        .ok_or_else(|| self.invalid("a \")\" closes nothing"))?
-                        .1;
+                    open.pop()
+                        .ok_or_else(|| self.invalid("a \")\" closes nothing"))?;
                     self.out.push(')');
                 }
-                '^' if final_newline => self.out.push_str(r"(?:\A|(?m:^)(?!\z))"),
-                '$' if final_newline => self.out.push_str(r"(?=\n)"),
+                '^' | '$' if final_newline => {
+                    let _ = write!(self.out, "(?m:{c}())");
+                    self.roles.push(Role::InLine);
+                }
                 '^' => self.out.push_str(if multiline { "(?m:^)" } else { r"\A" }),
                 '$' => self.out.push_str(if multiline { "(?m:$)" } else { r"\z" }),
                 '.' => self.out.push_str(if self.flags.contains('s') {
@@ -156,7 +197,7 @@ impl Translator<'_> {
                 }
                 _ => self.literal(c),
             }
-            self.quantifier(start)?;
+            self.quantifier()?;
         }
         if open.is_empty() {
             Ok(())
@@ -179,8 +220,8 @@ impl Translator<'_> {
         number
     }
 
-    /// Reads any quantifier of the atom that starts at `start` in the output.
-    fn quantifier(&mut self, start: usize) -> Result<()> {
+    /// Reads any quantifier of the atom that was just written.
+    fn quantifier(&mut self) -> Result<()> {
         let (least, most) = if self.eat('?') {
             (0, Some(1))
         } else if self.eat('*') {
@@ -199,22 +240,13 @@ impl Translator<'_> {
         } else {
             return Ok(());
         };
-        // The engine refuses to repeat an anchor or an empty group, but not an alternative.
-        let atom = &self.out[start..];
-        if [r"\A", r"\z", "(?m:", "(?=", "(?:)"]
-            .iter()
-            .any(|anchor| atom.starts_with(anchor))
-        {
-            self.out.insert_str(start, "(?:");
-            let _ = write!(self.out, "|{NOTHING})");
-        }
         let most = most.map(|most| most.to_string()).unwrap_or_default();
         let reluctant = if self.eat('?') { "?" } else { "" };
         let _ = write!(self.out, "{{{least},{most}}}{reluctant}");
         Ok(())
     }
 
-    fn back_reference(&mut self, open: &[(Option<usize>, usize)]) -> Result<()> {
+    fn back_reference(&mut self, open: &[Option<usize>]) -> Result<()> {
         let mut group = 0;
         while let Some(digit) = self.peek().and_then(|c| c.to_digit(10))
             && (group == 0 || group * 10 + (digit as usize) < self.parents.len())
@@ -222,11 +254,15 @@ impl Translator<'_> {
             self.next();
             group = group * 10 + digit as usize;
         }
-        if group >= self.parents.len() || open.iter().any(|(number, _)| *number == Some(group)) {
+        if group >= self.parents.len() || open.contains(&Some(group)) {
             return Err(self.invalid("a back-reference must come after its group"));
         }
-        // A group that took no part in the match counts as empty.
-        let _ = write!(self.out, r"(?:(?({group})\k<{group}>|))");
+        // The alternative, which no text holds, keeps a quantifier from being dropped as idle.
+        self.out.push_str(r"(?:()|\x00)");
+        self.roles.push(Role::Repeat {
+            group: self.captures[group],
+            any_case: self.flags.contains('i'),
+        });
         Ok(())
     }
 
@@ -248,6 +284,12 @@ impl Translator<'_> {
             'p' | 'P' => self.property()?,
             _ => return Err(self.invalid(&format!("\\{c} is not an escape"))),
         };
+        let is_folded = self.in_class && self.flags.contains('i');
+        self.charge(if is_folded {
+            FOLDED_CLASS_COST
+        } else {
+            CLASS_COST
+        })?;
         Ok(Escape::Class(format!(
             "[{}{members}]",
             if c.is_uppercase() { "^" } else { "" }
@@ -316,6 +358,9 @@ impl Translator<'_> {
                         self.out.push('-');
                         match self.class_member()? {
                             Escape::Char(last) if first <= last && !has_hyphen => {
+                                if self.flags.contains('i') {
+                                    self.charge(last as usize - first as usize)?;
+                                }
                                 self.literal(last)
                             }
                             _ => return Err(self.invalid("a range of characters is malformed")),

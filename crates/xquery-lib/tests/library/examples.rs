@@ -24,6 +24,72 @@ fn strings_count_characters_and_follow_collations() {
 }
 
 #[test]
+fn back_references_and_final_newlines() {
+    check(
+        r"
+        matches('abab', '^(a|b)(b)\1\2$'), matches('aaa', '^(a)\1{2}$'), matches('aa', '^(a)\1{2}$') ==> true|true|false
+        matches('éÉ', '(é)\1', 'i'), matches('éÉ', '(é)\1'), matches('b', '^(a)?b\1$') ==> true|false|true
+        replace('xaaybbz', '(.)\1(.)', '$2$1'), matches('aab', '^(a*)*\1*b$') ==> xyazb|true
+        replace('a&#10;b&#10;', '^(.)$', '<$1>', 'm') = '<a>&#10;<b>&#10;' ==> true
+        replace('a&#10;', '$', 'x', 'm') ==> FORX0003
+        matches(string-join((1 to 60) ! 'a'), '^(a|aa)*\1b') ==> XPDY0130
+        matches('a', string-join((1 to 10000) ! '\w')) ==> XPDY0130
+    ",
+    );
+}
+
+/// An alternative that never matches sends a pattern to another engine, if it is very long or has a back-reference.
+#[test]
+fn all_engines_find_the_same_matches() {
+    let pieces = [
+        "a",
+        "b",
+        "é",
+        ".",
+        "[ab]",
+        "(a|ab)",
+        "(b+)",
+        "(a(b)?)",
+        "(?:a|b*?é)",
+        "\\s",
+    ];
+    let repeats = ["", "", "", "*", "+", "?", "+?", "{2}"];
+    let mut random = fastrand::Rng::with_seed(7);
+    let text: String = (0..400)
+        .map(|_| ['a', 'b', 'é', '\n'][random.usize(..4)])
+        .chain(['a'])
+        .collect();
+    for _ in 0..40 {
+        let mut pattern = String::from(["", "", "^"][random.usize(..3)]);
+        for repeat in [repeats[random.usize(..8)], "", repeats[random.usize(..8)]] {
+            pattern.extend([pieces[random.usize(..pieces.len())], repeat]);
+        }
+        pattern += ["", "", "$"][random.usize(..3)];
+        let groups = pattern.matches('(').count() - pattern.matches("(?").count();
+        let results = |other: &str| {
+            let call = |name, more| format!("{name}('{text}', '{pattern}{other}', {more}'m')");
+            let calls = [
+                call("matches", ""),
+                call("tokenize", ""),
+                call("replace", "'<$0,$1,$2>', "),
+            ];
+            outcome(&calls.join(", "))
+        };
+        let expected = results("");
+        assert!(
+            expected.starts_with("true") || expected.starts_with("false"),
+            "{pattern}: {expected}"
+        );
+        assert_eq!(
+            results(&format!("|(x)\\{}", groups + 1)),
+            expected,
+            "{pattern}"
+        );
+        assert_eq!(results("|x{50000}"), expected, "{pattern}");
+    }
+}
+
+#[test]
 fn patterns_have_the_syntax_of_xpath() {
     check(
         r"

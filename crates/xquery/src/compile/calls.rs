@@ -197,6 +197,7 @@ impl Compiler<'_> {
                 });
                 let name = Some(self.function_name(name)?);
                 self.program.functions.push(Function {
+                    private: false,
                     name,
                     signature,
                     body,
@@ -235,6 +236,7 @@ impl Compiler<'_> {
             body: 0,
             captured: Vec::new(),
             updating,
+            private: false,
         });
         Ok(self.program.functions.len() - 1)
     }

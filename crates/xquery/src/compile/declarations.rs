@@ -66,6 +66,7 @@ impl Compiler<'_> {
             name: None,
             declared: Vec::new(),
             external: true,
+            private: false,
             body: None,
         });
         let mut indexes = Vec::new();
@@ -350,6 +351,7 @@ impl Compiler<'_> {
             name: Some(name),
             declared,
             external,
+            private,
             body: None,
         });
         index
@@ -425,6 +427,7 @@ impl Compiler<'_> {
                     return fail("XUST0028", "an updating function has no result type");
                 }
                 let index = self.add_function(Some(name.clone()), function, updating)?;
+                self.program.functions[index].private = annotations.private;
                 let declared = Declared {
                     index,
                     module: self.module,

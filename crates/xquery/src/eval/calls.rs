@@ -3,12 +3,14 @@
 use std::rc::Rc;
 
 use vdb_xdm::{
-    AtomicType, DateTime, Error, Function, Item, Node, Occurrence, QName, Result, SchemaType,
+    AtomicType, DateTime, Error, Function, Item, Map, Node, Occurrence, QName, Result, SchemaType,
     Sequence, SequenceType, Signature, err, limits, ns,
 };
 use vdb_xquery_lib::{Builtin, Context, StaticContext, coerce};
 
+use super::modules::declares;
 use super::{Machine, Variable, operators};
+use crate::Inputs;
 use crate::compile::{MAX_ARITY, cast_target};
 use crate::plan::{Cast, Expr, Op, Statics};
 
@@ -125,7 +127,7 @@ impl Machine<'_> {
         function.ok_or_else(|| err!(XPTY0004, "expected a function, found {}", value.type_name()))
     }
 
-    fn declared_item(&self, index: usize, captured: Vec<Sequence>) -> Function {
+    pub(super) fn declared_item(&self, index: usize, captured: Vec<Sequence>) -> Function {
         let function = &self.program.functions[index];
         Function::new(
             function.name.clone(),
@@ -295,12 +297,22 @@ impl Context for CallSite<'_, '_> {
             };
             return self.machine.on_new_stack(call);
         }
-        let is_own = |index: usize| {
-            let declared = self.machine.program.functions.get(index);
-            declared.is_some_and(|declared| {
-                Rc::ptr_eq(&declared.signature, function.signature()) && !declared.updating
-            })
-        };
+        if let Some(Callable::Declared { index, .. }) = function.body()
+            && !declares(self.machine.program, *index, function)
+            && let Some(unit) = self.machine.unit_of(*index, function)
+        {
+            return self.machine.in_unit(unit, |machine| {
+                CallSite {
+                    machine,
+                    statics,
+                    focus: &[],
+                }
+                .call_function(function, given)
+            });
+        }
+        let program = self.machine.program;
+        let is_own =
+            |index: usize| declares(program, index, function) && !program.functions[index].updating;
         match function.body::<Callable>() {
             Some(Callable::Declared { index, captured }) if is_own(*index) => {
                 self.machine.invoke(*index, captured, &mut |_, position| {
@@ -364,6 +376,16 @@ impl Context for CallSite<'_, '_> {
             .flatten();
         Ok(builtin
             .map(|function| builtin_item(Rc::new(function), self.statics, self.focus.to_vec())))
+    }
+
+    fn load_module(
+        &mut self,
+        namespace: &str,
+        context: Option<Item>,
+        variables: Vec<(QName, Sequence)>,
+    ) -> Result<Map> {
+        self.machine
+            .load_module(namespace, Inputs { context, variables })
     }
 
     fn document(&mut self, uri: &str) -> Result<Node> {

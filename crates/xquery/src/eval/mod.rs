@@ -12,6 +12,7 @@ mod database;
 mod flwor;
 mod index;
 mod join;
+mod modules;
 mod operators;
 mod path;
 mod values;
@@ -27,6 +28,7 @@ use crate::stack::{RED_ZONE, SEGMENT};
 use crate::update::Pending;
 use crate::{Host, Inputs};
 pub use construct::{NameRole, check_comment, check_instruction, resolve_name, spaced_text};
+pub use modules::Shelf;
 pub use operators::cast;
 
 /// How much stack a query may take. Recursion that needs more is taken to be endless.
@@ -95,6 +97,7 @@ pub struct Machine<'a> {
     long_operands: HashMap<usize, (Sequence, Kept)>,
     documents: HashMap<String, Node>,
     spare_buffers: Vec<Vec<NodeId>>,
+    modules: modules::Loaded<'a>,
     pub pending: Pending,
     /// The address below which the current stack segment counts as full.
     stack_floor: usize,
@@ -134,14 +137,20 @@ impl<'a> Machine<'a> {
             long_operands: HashMap::default(),
             documents: HashMap::default(),
             spare_buffers: Vec::new(),
+            modules: modules::Loaded::default(),
             pending: Pending::default(),
             stack_floor: stack_floor(),
             stack_size: 0,
         }
     }
 
-    /// Evaluates the query body.
-    pub fn run(&mut self, emit: &mut dyn FnMut(Item) -> Result<()>) -> Result<()> {
+    /// Evaluates the query body. The modules that it loads go on `shelf`.
+    pub fn run(
+        &mut self,
+        shelf: &'a Shelf,
+        emit: &mut dyn FnMut(Item) -> Result<()>,
+    ) -> Result<()> {
+        self.modules.shelf = Some(shelf);
         let body = &self.program.bodies[0];
         self.variables.resize(body.slots, Variable::default());
         self.each(&body.expr, &mut |_, item| emit(item).map(|()| Flow::Next))
@@ -244,16 +253,10 @@ impl<'a> Machine<'a> {
             }
             Global::Unknown => {}
         }
-        let supplied = match &global.name {
-            _ if !global.external => None,
-            None => self.inputs.context.clone().map(Sequence::from),
-            Some(name) => self
-                .inputs
-                .variables
-                .iter()
-                .find(|(known, _)| known == name)
-                .map(|(_, value)| value.clone()),
-        };
+        let supplied = self
+            .inputs
+            .value_of(global.name.as_ref())
+            .filter(|_| global.external);
         let value = match (supplied, global.body) {
             (Some(value), _) => value,
             (None, Some(body)) => {

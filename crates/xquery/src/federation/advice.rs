@@ -53,6 +53,12 @@ impl Schema<'_> {
                 return Ok(None);
             }
         }
+        for place in passed.iter().filter(|_| step.axis != Axis::Child) {
+            if let Place::Collection(collection) = *place {
+                let names = self.element_names(collection)?.unwrap_or_default();
+                known.extend(names.iter().map(String::as_str));
+            }
+        }
         let is_qualified = matches!(&step.test, NodeTest::Element(NameTest::Name(name), _) if !name.namespace().is_empty());
         let cure = match from
             .iter()

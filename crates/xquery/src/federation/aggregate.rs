@@ -7,6 +7,7 @@ use std::ops::Range;
 use vdb_xdm::arithmetic::Operator;
 use vdb_xdm::{AtomicType, Axis, NameTest, NodeTest, QName};
 
+use super::Home;
 use super::push::{Pipeline, Pusher};
 use super::relational::{Aggregate, Scalar, SortKey};
 use super::translate::{Bindings, Operand, is_exact, is_floating};
@@ -152,7 +153,7 @@ impl Pusher<'_, '_> {
 
     fn group(&mut self, scan: usize, keys: Vec<Scalar>, outputs: Outputs) {
         let scan = &mut self.scans[scan];
-        scan.aggregated = true;
+        (scan.aggregated, scan.home) = (true, Home::Own);
         // XQuery leaves the order of groups open; this keeps it the same from run to run.
         scan.select.order_by = keys
             .iter()

@@ -3,8 +3,11 @@
 use vdb_xdm::{Comparison, Error};
 
 use super::Scan;
-use super::relational::{Alias, Catalog, Condition, Scalar, SortKey};
+use super::flow::Entrance;
+use super::relational::{Alias, Catalog, Condition, Field, Scalar, SortKey};
+use super::schema::Place;
 use super::translate::{Bindings, Operand, is_floating};
+use super::view::Alternatives;
 use crate::eval::Machine;
 use crate::optimise::Stability;
 use crate::plan::{Clause, ConstructorKind, Expr, For, Op, OrderKey, Predicate, Slot};
@@ -127,11 +130,43 @@ impl Pusher<'_, '_> {
         let mut is_exact = self.sources(input, &mut sources);
         for (scan, item) in sources {
             match self.condition(test, &vec![(slot, item)]) {
-                Some(condition) => self.scans[scan].select.conditions.push(condition),
+                Some(condition) => {
+                    self.scans[scan].select.conditions.push(condition);
+                    is_exact &= self.scans[scan].is_exact();
+                }
                 None => is_exact = false,
             }
         }
         is_exact
+    }
+
+    /// For each table, the conditions of each way into its rows in the shared tree.
+    pub fn entrance_conditions(&mut self, entrances: &[Entrance]) -> Alternatives {
+        let mut all = Alternatives::new();
+        for Entrance { places, tests } in entrances {
+            let conjuncts = |(slot, test): &(Slot, Expr)| {
+                std::iter::repeat(*slot).zip(test.clone().into_conjuncts())
+            };
+            let tests: Vec<_> = tests.iter().flat_map(conjuncts).collect();
+            for &place in places {
+                let Some(table) = place.table_of_row() else {
+                    continue;
+                };
+                let alias = Alias { id: 0, table };
+                let item = match place {
+                    Place::Row(_) => Some(Operand::Row(alias)),
+                    Place::Column(_, column) => Some(Operand::Column(Field { alias, column })),
+                    _ => None,
+                };
+                let condition = |(slot, test): &(Slot, Expr)| {
+                    self.condition(test, &vec![(*slot, item.clone()?)])
+                };
+                all.entry(table)
+                    .or_default()
+                    .push(tests.iter().filter_map(condition).collect());
+            }
+        }
+        all
     }
 
     /// Says whether nothing is left of the predicate.
@@ -197,7 +232,11 @@ impl Pusher<'_, '_> {
     }
 
     /// The open select that the clause at `index` iterates, its row variables, and the position after their clauses.
-    fn rows_clause(&self, clauses: &[Clause], index: usize) -> Option<(usize, Bindings, usize)> {
+    pub(super) fn rows_clause(
+        &self,
+        clauses: &[Clause],
+        index: usize,
+    ) -> Option<(usize, Bindings, usize)> {
         let Clause::For(
             each @ For {
                 input: Expr {
@@ -210,7 +249,7 @@ impl Pusher<'_, '_> {
             return None;
         };
         let tables = &self.scans[*scan].select.tables;
-        if !self.scans[*scan].is_open() || (tables.len() == 1 && !each.is_plain()) {
+        if !self.scans[*scan].is_exact() || (tables.len() == 1 && !each.is_plain()) {
             return None;
         }
         // A condition that stayed behind may stand between the variables of a join.
@@ -329,7 +368,7 @@ impl Pusher<'_, '_> {
     pub(super) fn pipeline(&mut self, expr: &Expr) -> Option<Pipeline> {
         let (scan, bindings, body) = match &expr.op {
             Op::Rows(scan) => {
-                return self.scans[*scan].is_open().then(|| Pipeline {
+                return self.scans[*scan].is_exact().then(|| Pipeline {
                     scan: *scan,
                     item: Some(Operand::Row(self.alias(*scan))),
                 });

@@ -71,6 +71,8 @@ pub enum Scalar {
     Arithmetic(Operator, Box<Scalar>, Box<Scalar>),
     /// A number, rounded to a double.
     Double(Box<Scalar>),
+    /// Strings and integers, end to end. NULL adds nothing.
+    Concat(Vec<Scalar>),
     /// The number of rows.
     Count,
     Aggregate(Aggregate, Box<Scalar>),
@@ -115,6 +117,7 @@ pub struct SortKey {
 /// One query over tables.
 #[derive(Debug, Clone, Default)]
 pub struct Select {
+    /// If there is only one, any alias of its table stands for it.
     pub tables: Vec<Alias>,
     pub conditions: Vec<Condition>,
     pub group_by: Vec<Scalar>,
@@ -125,6 +128,31 @@ pub struct Select {
     pub limit: Option<usize>,
     /// Each with the type whose lexical form it is wanted in.
     pub outputs: Vec<(Scalar, AtomicType)>,
+}
+
+/// A query's whole result, as the rows of one select. A host that can make its own rows from these
+/// need not run the query, and so builds no nodes.
+pub struct Projection<'a> {
+    /// Without outputs: the host adds those that it needs.
+    pub select: Select,
+    pub shape: &'a Shape,
+}
+
+/// The item that each row of a [`Projection`] stands for.
+pub enum Shape {
+    /// An atomic value, or no item if it is NULL.
+    Value(Scalar, AtomicType),
+    /// An element with these attributes and child elements.
+    Element(Vec<Member>),
+    Map(Vec<Member>),
+}
+
+pub struct Member {
+    pub name: String,
+    pub value: Scalar,
+    pub kind: AtomicType,
+    /// Whether it holds the value's string, untyped, and is empty instead of absent for NULL.
+    pub is_spelled: bool,
 }
 
 /// A column and its value. None is NULL.
@@ -165,8 +193,12 @@ pub trait Database {
 
     /// The names of a collection's documents, as XML names, in document order.
     fn documents(&self, collection: usize) -> Result<Vec<String>>;
-    /// The local names in a collection's schema, if that is known to be complete.
+    /// The local names in a collection's schema, if that covered its documents when it was made.
     fn element_names(&self, collection: usize) -> Result<Option<Vec<String>>>;
+    /// Whether a file or an element of a collection may have this local name now. `is_elsewhere`
+    /// says that the common schema has the name only outside the collection, which then need not
+    /// fail the query by being unreadable.
+    fn holds_name(&self, collection: usize, name: &str, is_elsewhere: bool) -> Result<bool>;
     /// A document node. Within one run of a query it is always the same one.
     fn document(&self, collection: usize, name: &str) -> Result<Node>;
     /// The document less any of the elements that fail a test, if that is cheaper than all of it.

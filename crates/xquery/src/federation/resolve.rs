@@ -13,13 +13,6 @@ use crate::plan::{Body, Clause, Expr, Offset, Op, Part, Predicate, Program, SetO
 /// A path with more steps is not copied to each use of its variable.
 const MAX_COPIED_STEPS: usize = 16;
 
-/// What is read directly, and not through the shared tree.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Direct {
-    pub tables: bool,
-    pub documents: bool,
-}
-
 /// Whether it is a path without predicates from `common-schema()`, or a column or a row of a variable.
 fn is_copyable(expr: &Expr) -> bool {
     match &expr.op {
@@ -168,15 +161,19 @@ struct Entry<'p> {
 
 struct Resolver<'a> {
     schema: &'a Schema<'a>,
-    direct: Direct,
+    direct_documents: bool,
     scans: Vec<Scan>,
 }
 
 /// Rewrites the paths that lead only to what may be read directly.
-pub fn paths(program: &mut Program, schema: &Schema<'_>, direct: Direct) -> Result<Vec<Scan>> {
+pub fn paths(
+    program: &mut Program,
+    schema: &Schema<'_>,
+    direct_documents: bool,
+) -> Result<Vec<Scan>> {
     let mut resolver = Resolver {
         schema,
-        direct,
+        direct_documents,
         scans: Vec::new(),
     };
     let mut outcome = Ok(());
@@ -226,8 +223,8 @@ impl Resolver<'_> {
         entries.dedup_by(|a, b| a.place == b.place && std::ptr::eq(a.rest, b.rest));
         let places: Vec<&[Entry<'_>]> = entries.chunk_by(|a, b| a.place == b.place).collect();
         let is_direct = |ways: &&[Entry<'_>]| match ways[0].place {
-            Place::Row(_) => self.direct.tables && ways.len() == 1,
-            _ => self.direct.documents,
+            Place::Row(_) => ways.len() == 1,
+            _ => self.direct_documents,
         };
         if !places.iter().all(is_direct) {
             return Ok(None);

@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
-use vdb_xdm::{AtomicType, Builder, QName, Result, SchemaType, Sequence, limits};
+use vdb_xdm::{AtomicType, Builder, Node, QName, Result, SchemaType, Sequence, limits};
 
-use super::Scan;
 use super::aggregate::output_name;
 use super::relational::{Alias, RowSink, Scalar, Select};
 use super::schema::Schema;
 use super::view::TableOrigin;
+use super::{Home, Scan};
 use crate::plan::{Expr, Op, Part, Program};
 
 /// How many rows of a streamed select share one tree.
@@ -34,7 +34,10 @@ pub fn mark_streamed(program: &Program, scans: &mut [Scan]) {
         count(&body.expr, program.is_function(index), &mut reads);
     }
     for (scan, reads) in scans.iter_mut().zip(reads) {
-        scan.streamed = reads == 1 && scan.joined_to.is_none() && scan.aliases().len() == 1;
+        scan.streamed = reads == 1
+            && scan.home == Home::Own
+            && scan.joined_to.is_none()
+            && scan.aliases().len() == 1;
     }
 }
 
@@ -120,10 +123,15 @@ impl Schema<'_> {
 }
 
 fn finish_table(alias: Alias, builder: Builder) -> Result<Sequence> {
-    let (root, mut rows) = (builder.finish(), Sequence::empty());
+    let root = builder.finish();
     root.tree()
         .set_origin(Rc::new(TableOrigin::Table(alias.table)));
-    root.children().try_for_each(|row| rows.push(row))?;
+    rows_of(&root)
+}
+
+pub fn rows_of(table: &Node) -> Result<Sequence> {
+    let mut rows = Sequence::empty();
+    table.children().try_for_each(|row| rows.push(row))?;
     Ok(rows)
 }
 

@@ -1,12 +1,12 @@
 //! The common schema as a tree of places, each of which stands for a set of nodes.
 
-use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use vdb_xdm::{Axis, NameTest, NodeKind, NodeTest, Result, limits};
 
-use super::relational::{Catalog, Database};
+use super::relational::{Catalog, Database, Table};
 
 /// Depths within a document are counted no further.
 const MAX_DEPTH: u8 = 8;
@@ -29,15 +29,27 @@ pub enum Place {
     Within(usize, usize, u8),
 }
 
+impl Place {
+    /// The table, if this is a row or lies in one.
+    pub fn table_of_row(self) -> Option<usize> {
+        match self {
+            Self::Row(table) | Self::Column(table, _) | Self::Text(table, _) => Some(table),
+            _ => None,
+        }
+    }
+}
+
 pub struct Schema<'a> {
     pub database: &'a dyn Database,
     pub catalog: Rc<Catalog>,
     /// For each collection. They are read only once a path may lead there.
     files: Vec<OnceCell<Vec<String>>>,
     element_names: Vec<OnceCell<Option<Vec<String>>>>,
+    /// Whether each collection that was asked for a name has it.
+    searched: RefCell<BTreeMap<(usize, String), bool>>,
 }
 
-fn cached<T>(cell: &OnceCell<T>, read: impl FnOnce() -> Result<T>) -> Result<&T> {
+pub fn cached<T>(cell: &OnceCell<T>, read: impl FnOnce() -> Result<T>) -> Result<&T> {
     match cell.get() {
         Some(value) => Ok(value),
         None => read().map(|value| cell.get_or_init(|| value)),
@@ -62,6 +74,7 @@ impl<'a> Schema<'a> {
             catalog,
             files: vec![OnceCell::new(); count],
             element_names: vec![OnceCell::new(); count],
+            searched: RefCell::default(),
         })
     }
 
@@ -172,23 +185,28 @@ impl<'a> Schema<'a> {
 
     /// Whether a search from above for elements that pass `test` must look into `place`.
     ///
-    /// A collection is passed over only for a name that leads to a table and that its own schema lacks.
-    /// Any other name may have come into its documents since its schema was read.
+    /// A name may have come into a collection since its schema was read, so the schema can show
+    /// only that it is there.
     pub fn must_search(&self, place: Place, test: &NodeTest) -> Result<bool> {
         let (Place::Collection(collection), Some(name)) = (place, wanted_name(test)) else {
             return Ok(true);
         };
-        let is_tabular = self
-            .catalog
-            .tables
-            .iter()
-            .any(|table| name == "row" || table.schema == name || table.name == name);
-        if !is_tabular && !matches!(name, "RDB" | "XMLDB") {
+        let known = self.element_names(collection)?;
+        if known.is_some_and(|names| names.iter().any(|known| known == name)) {
             return Ok(true);
         }
-        Ok(self
-            .element_names(collection)?
-            .is_none_or(|names| names.iter().any(|known| known == name)))
+        let key = (collection, name.to_owned());
+        if let Some(&found) = self.searched.borrow().get(&key) {
+            return Ok(found);
+        }
+        let leads_to = |table: &Table| name == "row" || table.schema == name || table.name == name;
+        let is_above_rows =
+            matches!(name, "RDB" | "XMLDB") || self.catalog.tables.iter().any(leads_to);
+        let found = self
+            .database
+            .holds_name(collection, name, is_above_rows && known.is_some())?;
+        self.searched.borrow_mut().insert(key, found);
+        Ok(found)
     }
 
     fn descendants(&self, place: Place, test: &NodeTest, found: &mut Vec<Place>) -> Result<()> {

@@ -5,12 +5,15 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use vdb_xdm::{Builder, Comparison, CopyMode, Node, QName, Result, Sequence};
+use vdb_xdm::{Builder, Comparison, CopyMode, Node, NodeId, QName, Result, Sequence};
 
 use super::flow::{Nodes, Tree};
-use super::relational::{Alias, Catalog, ChildTest, DocumentOrigin, Field, Scalar, Select};
-use super::schema::{Place, Schema};
-use super::{Scan, translate};
+use super::relational::{
+    Alias, Catalog, ChildTest, Condition, DocumentOrigin, Field, Projection, Scalar, Select, Shape,
+};
+use super::rows::rows_of;
+use super::schema::{Place, Schema, cached};
+use super::{Home, Scan, translate};
 use crate::plan::Op;
 
 /// The origin of a tree made of tables.
@@ -39,6 +42,9 @@ pub fn document_order(a: &Node, b: &Node) -> Ordering {
     }
 }
 
+/// For each table, lists of conditions. A row is needed if it meets all of any one list.
+pub type Alternatives = BTreeMap<usize, Vec<Vec<Condition>>>;
+
 /// The database as one run of a query sees it.
 pub struct View<'a> {
     pub(super) schema: Schema<'a>,
@@ -47,7 +53,12 @@ pub struct View<'a> {
     rows: Vec<OnceCell<Sequence>>,
     /// What the shared tree holds.
     shared_places: BTreeSet<Place>,
-    shared: OnceCell<Node>,
+    /// The rows that it holds besides those of scans.
+    pub(super) entrances: Alternatives,
+    /// Its root, and the element of each table.
+    shared: OnceCell<(Node, BTreeMap<usize, NodeId>)>,
+    /// The scan that gives the whole result, if one does.
+    pub(super) projection: Option<(usize, Shape)>,
     /// For collections that need not be read whole: the tests, and the documents once made.
     excerpts: BTreeMap<usize, (Vec<ChildTest>, OnceCell<Sequence>)>,
 }
@@ -98,7 +109,7 @@ impl<'a> View<'a> {
         };
         for scan in scans
             .iter_mut()
-            .filter(|scan| !scan.aggregated && scan.joined_to.is_none())
+            .filter(|scan| !scan.aggregated && scan.joined_to.is_none() && scan.home == Home::Own)
         {
             complete(
                 &mut scan.select,
@@ -118,7 +129,9 @@ impl<'a> View<'a> {
             scans: scans.into_iter().map(RefCell::new).collect(),
             schema,
             shared_places,
+            entrances: Alternatives::new(),
             shared: OnceCell::new(),
+            projection: None,
             excerpts: tests
                 .into_iter()
                 .map(|(collection, tests)| (collection, (tests, OnceCell::new())))
@@ -131,16 +144,25 @@ impl<'a> View<'a> {
         match op {
             Op::Rows(scan) => self.all_rows(*scan),
             Op::Documents { collection, names } => self.documents(*collection, names),
-            _ => {
-                if self.shared.get().is_none() {
-                    let mut builder = Builder::new();
-                    self.build_shared(Place::Root, &mut builder)?;
-                    let root = self.shared.get_or_init(|| builder.finish());
-                    root.tree().set_origin(Rc::new(TableOrigin::Shared));
-                }
-                Ok(Sequence::optional(self.shared.get().cloned()))
-            }
+            _ => Ok(self.shared()?.0.clone().into()),
         }
+    }
+
+    pub fn projection(&self) -> Option<Projection<'_>> {
+        let (scan, shape) = self.projection.as_ref()?;
+        let mut select = self.scans[*scan].borrow().select.clone();
+        select.outputs.clear();
+        Some(Projection { select, shape })
+    }
+
+    fn shared(&self) -> Result<&(Node, BTreeMap<usize, NodeId>)> {
+        cached(&self.shared, || {
+            let (mut builder, mut tables) = (Builder::new(), BTreeMap::new());
+            self.build_shared(Place::Root, &mut builder, &mut tables)?;
+            let root = builder.finish();
+            root.tree().set_origin(Rc::new(TableOrigin::Shared));
+            Ok((root, tables))
+        })
     }
 
     fn documents(&self, collection: usize, names: &[String]) -> Result<Sequence> {
@@ -162,7 +184,10 @@ impl<'a> View<'a> {
     }
 
     pub fn is_unread(&self, alias: Alias) -> bool {
-        self.rows[alias.id].get().is_none()
+        match self.scans[alias.id].borrow().home {
+            Home::Own => self.rows[alias.id].get().is_none(),
+            Home::Alone | Home::Among => self.shared.get().is_none(),
+        }
     }
 
     /// Adds a condition to a select that has not yet run, if the database can test it.
@@ -177,6 +202,13 @@ impl<'a> View<'a> {
     }
 
     fn all_rows(&self, scan: usize) -> Result<Sequence> {
+        if self.scans[scan].borrow().home != Home::Own {
+            let rows = cached(&self.rows[scan], || {
+                let (root, tables) = self.shared()?;
+                rows_of(&root.at(tables[&self.scans[scan].borrow().table()]))
+            });
+            return rows.cloned();
+        }
         if self.rows[scan].get().is_none() {
             let leader = self.scans[self.scans[scan].borrow().joined_to.unwrap_or(scan)].borrow();
             for (alias, rows) in leader.aliases().iter().zip(self.schema.all_rows(&leader)?) {
@@ -204,6 +236,21 @@ impl<'a> View<'a> {
             tables: vec![Alias { id: 0, table }],
             ..Select::default()
         };
+        let mut ways = self.entrances.get(&table).cloned().unwrap_or_default();
+        for scan in self.scans.iter().map(RefCell::borrow) {
+            if scan.home != Home::Own && scan.table() == table {
+                // Only a scan that is alone can have a limit.
+                (select.offset, select.limit) = (scan.select.offset, scan.select.limit);
+                ways.push(scan.select.conditions.clone());
+            }
+        }
+        if ways.len() == 1 {
+            select.conditions = ways.remove(0);
+        } else if !ways.iter().any(Vec::is_empty) {
+            select.conditions = vec![Condition::Any(
+                ways.into_iter().map(Condition::All).collect(),
+            )];
+        }
         complete(&mut select, &self.schema.catalog, true, &|field| {
             self.shared_places
                 .contains(&Place::Column(table, field.column))
@@ -211,7 +258,15 @@ impl<'a> View<'a> {
         select
     }
 
-    fn build_shared(&self, place: Place, builder: &mut Builder) -> Result<()> {
+    fn build_shared(
+        &self,
+        place: Place,
+        builder: &mut Builder,
+        tables: &mut BTreeMap<usize, NodeId>,
+    ) -> Result<()> {
+        if let Place::Table(table) = place {
+            tables.insert(table, builder.next_id());
+        }
         match place {
             Place::Row(table) => self.schema.add_rows(
                 &self.shared_select(table),
@@ -242,12 +297,20 @@ impl<'a> View<'a> {
                     self.schema.children(place)?
                 } {
                     if self.shared_places.contains(&child) {
-                        self.build_shared(child, builder)?;
+                        self.build_shared(child, builder, tables)?;
                     }
                 }
                 builder.end();
                 Ok(())
             }
+        }
+    }
+
+    /// Whether one of the operators that read the database gives nodes of the shared tree.
+    pub fn is_shared(&self, op: &Op) -> bool {
+        match op {
+            Op::Rows(scan) => self.scans[*scan].borrow().home != Home::Own,
+            _ => matches!(op, Op::Database),
         }
     }
 
@@ -269,7 +332,12 @@ impl<'a> View<'a> {
                     "the joined rows of {}",
                     catalog.tables[select.tables[0].table].name
                 ),
-                Scan { select, .. } => database.describe(select)?,
+                Scan {
+                    home: Home::Own,
+                    select,
+                    ..
+                } => database.describe(select)?,
+                scan => database.describe(&self.shared_select(scan.table()))?,
             }]),
             Op::Documents { collection, names } => {
                 Ok(names.iter().map(|name| file(*collection, name)).collect())

@@ -61,6 +61,7 @@ pub struct Function {
     /// The slots that receive a closure's values.
     pub captured: Vec<Slot>,
     pub updating: bool,
+    pub private: bool,
 }
 
 #[derive(Clone)]
@@ -70,6 +71,7 @@ pub struct Global {
     /// Only the context item can have several, one from each module.
     pub declared: Vec<SequenceType>,
     pub external: bool,
+    pub private: bool,
     pub body: Option<usize>,
 }
 

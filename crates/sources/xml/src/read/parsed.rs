@@ -63,14 +63,14 @@ impl<T: Write> Write for Hashed<T> {
 
 impl ParsedCopy {
     /// Call it before reading `file`, which is in the collection at `root`. `None` if the file is
-    /// not to be cached.
-    pub fn of(config: &Config, root: &Path, file: &Path) -> Option<Self> {
+    /// not to be cached. A file can have a copy of each `form`.
+    pub fn of(config: &Config, root: &Path, file: &Path, form: &str) -> Option<Self> {
         let (cache, started) = (Cache::new(config).ok()?, SystemTime::now());
         let metadata = file
             .metadata()
             .ok()
             .filter(|metadata| (LEAST_BYTES..cache.limit / 2).contains(&metadata.len()))?;
-        let copy = cache.path(&(root, file), "tree")?;
+        let copy = cache.path(&(root, file), form)?;
         Some(Self {
             cache,
             copy,

@@ -4,6 +4,7 @@ use vdb_xdm::ItemType;
 use vdb_xquery_lib::Builtin;
 
 use super::{Analysis, Nodes, OTHER, Tree};
+use crate::federation::schema::Place;
 use crate::plan::{Expr, Op};
 
 /// Functions that look at no node's content, and at most hand their arguments on.
@@ -24,15 +25,15 @@ const BLIND: [&str; 14] = [
     "exactly-one",
 ];
 /// Functions that look above a node, or that may give a function that does.
-pub const CLIMBING: [&str; 6] = [
+pub const CLIMBING: [&str; 7] = [
     "root",
     "path",
     "id",
     "idref",
     "element-with-id",
     "function-lookup",
+    "load-xquery-module",
 ];
-const IDENTIFYING: [&str; 3] = ["generate-id", "innermost", "outermost"];
 
 impl Analysis<'_> {
     pub(super) fn call(&mut self, expr: &Expr) -> Nodes {
@@ -131,10 +132,21 @@ impl Analysis<'_> {
         if name == "function-lookup" {
             (0..self.program.functions.len()).for_each(|index| self.expose(index));
         }
-        if IDENTIFYING.contains(&name) || name == "function-lookup" {
+        if matches!(name, "innermost" | "outermost") {
             self.identify(&nodes);
+        } else if matches!(
+            name,
+            "generate-id" | "function-lookup" | "load-xquery-module"
+        ) {
+            self.named.extend(&nodes);
         }
-        if CLIMBING.contains(&name) {
+        if name == "path" {
+            // A row's position counts all rows before it.
+            let shared = nodes.iter().filter(|(tree, _)| *tree == Tree::Shared);
+            let rows = shared.filter_map(|(_, place)| place.table_of_row().map(Place::Row));
+            self.enter(rows.collect(), &[]);
+            self.climb(&nodes);
+        } else if CLIMBING.contains(&name) {
             nodes = self.climb(&nodes);
             if !matches!(name, "root") {
                 // These look at, or give, any part of the tree.

@@ -10,9 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use vdb_xdm::{Axis, Error, NodeTest, Result};
 
-use super::Scan;
-use super::resolve::Direct;
 use super::schema::{Place, Schema};
+use super::{Home, Scan};
 use crate::plan::{Clause, Expr, Offset, Op, Part, Program, Slot, Update, UpdateKind};
 pub use calls::CLIMBING;
 
@@ -28,13 +27,27 @@ pub enum Tree {
 
 pub type Nodes = BTreeSet<(Tree, Place)>;
 
+/// A condition on the item in a slot.
+type Test<'e> = (Slot, &'e Expr);
+
 const OTHER: (Tree, Place) = (Tree::Other, Place::Root);
 
+/// A way to rows of the shared tree, or to what is in them, from outside those rows.
+pub struct Entrance {
+    pub places: Vec<Place>,
+    /// The query has no use for a node that fails one of these when it is bound to the slot.
+    pub tests: Vec<(Slot, Expr)>,
+}
+
+#[derive(Default)]
 pub struct Facts {
     /// What must be in the trees, besides its ancestors.
     pub needed: Nodes,
-    /// Whether reading directly, where the program does so, keeps its meaning.
-    pub sound: Direct,
+    pub entrances: Vec<Entrance>,
+    /// Whether reading documents directly would change the program's meaning.
+    pub needs_shared_documents: bool,
+    /// The scans for which that holds.
+    pub misplaced: BTreeSet<usize>,
     /// The scans whose rows are compared by identity or put in document order.
     pub identified: BTreeSet<usize>,
     /// The steps that the schema shows to select nothing, if they are looked for.
@@ -54,6 +67,8 @@ struct Analysis<'a> {
     results: Vec<Nodes>,
     /// What maps, arrays and function items hold, take and give.
     heap: Nodes,
+    /// What `generate-id` is called on anywhere, as the results of any two calls may be compared.
+    named: Nodes,
     changed: bool,
     failure: Option<Error>,
 }
@@ -75,25 +90,20 @@ fn run(
     scans: &[Scan],
     unknown_names: Option<BTreeMap<Offset, String>>,
 ) -> Result<Facts> {
-    let sound = Direct {
-        tables: true,
-        documents: true,
-    };
     let mut analysis = Analysis {
         program,
         schema,
         scans,
         facts: Facts {
-            needed: Nodes::new(),
-            sound,
-            identified: BTreeSet::new(),
             unknown_names,
+            ..Facts::default()
         },
         body: 0,
         variables: BTreeMap::new(),
         singletons: BTreeSet::new(),
         results: vec![Nodes::new(); program.bodies.len()],
         heap: Nodes::new(),
+        named: Nodes::new(),
         changed: true,
         failure: None,
     };
@@ -103,12 +113,14 @@ fn run(
             .unknown_names
             .iter_mut()
             .for_each(BTreeMap::clear);
+        analysis.facts.entrances.clear();
         for (index, body) in program.bodies.iter().enumerate() {
             analysis.body = index;
             let result = analysis.nodes(&body.expr);
             analysis.changed |= grow(&mut analysis.results[index], &result);
         }
         analysis.read(&(&analysis.results[0] | &analysis.heap));
+        analysis.identify(&analysis.named.clone());
         if let Some(error) = analysis.failure {
             return Err(error);
         }
@@ -146,9 +158,29 @@ impl Analysis<'_> {
             .filter(|(tree, _)| matches!(tree, Tree::Shared | Tree::Rows(_)))
         {
             let below = self.checked(self.schema.along(place, Axis::Descendant, &NodeTest::Any));
+            if tree == Tree::Shared && place.table_of_row().is_none() {
+                self.enter(
+                    below
+                        .iter()
+                        .copied()
+                        .filter(|place| matches!(place, Place::Row(_)))
+                        .collect(),
+                    &[],
+                );
+            }
             self.facts
                 .needed
                 .extend(below.into_iter().map(|place| (tree, place)));
+        }
+    }
+
+    fn enter(&mut self, places: Vec<Place>, tests: &[Test<'_>]) {
+        if !places.is_empty() {
+            let tests = tests
+                .iter()
+                .map(|&(slot, test)| (slot, test.clone()))
+                .collect();
+            self.facts.entrances.push(Entrance { places, tests });
         }
     }
 
@@ -156,24 +188,27 @@ impl Analysis<'_> {
     fn identify(&mut self, nodes: &Nodes) {
         let is_shared = nodes.iter().any(|(tree, _)| *tree == Tree::Shared);
         let mut readers = BTreeMap::new();
-        for (tree, _) in nodes {
-            match *tree {
-                Tree::Rows(scan) => {
-                    let table = self.scans[scan].select.tables[0].table;
-                    self.facts.sound.tables &=
-                        !is_shared && *readers.entry(table).or_insert(scan) == scan;
-                    self.facts.identified.insert(scan);
+        for &(tree, _) in nodes {
+            if is_shared {
+                self.leave(tree);
+            }
+            if let Tree::Rows(scan) = tree {
+                let first = *readers.entry(self.scans[scan].table()).or_insert(scan);
+                if first != scan {
+                    self.facts.misplaced.extend([first, scan]);
                 }
-                Tree::Documents => self.facts.sound.documents &= !is_shared,
-                _ => {}
+                self.facts.identified.insert(scan);
             }
         }
     }
 
     /// Something is reached from `tree` that lies outside it, unless it is the shared tree.
     fn leave(&mut self, tree: Tree) {
-        self.facts.sound.tables &= !matches!(tree, Tree::Rows(_));
-        self.facts.sound.documents &= tree != Tree::Documents;
+        match tree {
+            Tree::Rows(scan) => drop(self.facts.misplaced.insert(scan)),
+            Tree::Documents => self.facts.needs_shared_documents = true,
+            Tree::Shared | Tree::Other => {}
+        }
     }
 
     fn climb(&mut self, nodes: &Nodes) -> Nodes {
@@ -213,10 +248,15 @@ impl Analysis<'_> {
         match &expr.op {
             Op::Database => Nodes::from([(Tree::Shared, Place::Root)]),
             Op::Rows(scan) if self.scans[*scan].aggregated => Nodes::from([OTHER]),
-            Op::Rows(scan) => Nodes::from([(
-                Tree::Rows(*scan),
-                Place::Row(self.scans[*scan].select.tables[0].table),
-            )]),
+            Op::Rows(scan) => {
+                let tree = match self.scans[*scan].home {
+                    Home::Own => Tree::Rows(*scan),
+                    Home::Alone | Home::Among => Tree::Shared,
+                };
+                let rows = (tree, Place::Row(self.scans[*scan].table()));
+                self.facts.needed.insert(rows);
+                Nodes::from([rows])
+            }
             Op::Documents { collection, .. } => {
                 Nodes::from([(Tree::Documents, Place::File(*collection, 0))])
             }
@@ -310,12 +350,7 @@ impl Analysis<'_> {
                 let nodes = self.children(expr);
                 self.climb(&nodes)
             }
-            Op::Path(path) => self.path(path),
-            Op::Filter(input, predicate) => {
-                let nodes = self.nodes(input);
-                self.predicate(predicate, &nodes);
-                nodes
-            }
+            Op::Path(_) | Op::Filter(..) => self.tested(expr, Vec::new()),
             Op::Map {
                 input,
                 focus,
@@ -331,7 +366,9 @@ impl Analysis<'_> {
                 nodes
             }
             Op::Flwor(clauses, result) => {
-                clauses.iter().for_each(|clause| self.clause(clause));
+                for (at, clause) in clauses.iter().enumerate() {
+                    self.clause(clause, &clauses[at + 1..]);
+                }
                 self.nodes(result)
             }
             Op::Copy {
@@ -352,10 +389,14 @@ impl Analysis<'_> {
         }
     }
 
-    fn clause(&mut self, clause: &Clause) {
+    fn clause(&mut self, clause: &Clause, later: &[Clause]) {
         match clause {
             Clause::For(each) => {
-                let nodes = self.nodes(&each.input);
+                let tests = later.iter().map_while(|clause| match clause {
+                    Clause::Where(test) if each.is_plain() => Some((each.slot, test)),
+                    _ => None,
+                });
+                let nodes = self.tested(&each.input, tests.collect());
                 self.assign_each(each.slot, &nodes);
             }
             Clause::Let(slot, value) => {
@@ -395,7 +436,7 @@ impl Analysis<'_> {
             self.read(&targets);
         }
         for (tree, place) in targets {
-            if let Place::Row(table) | Place::Column(table, _) | Place::Text(table, _) = place {
+            if let Some(table) = place.table_of_row() {
                 self.facts.needed.extend(
                     self.schema.catalog.tables[table]
                         .key

@@ -4,13 +4,27 @@ use std::collections::BTreeSet;
 
 use vdb_xdm::Axis;
 
-use super::{Analysis, Nodes, OTHER, Tree};
+use super::{Analysis, Nodes, OTHER, Test, Tree};
 use crate::federation::resolve::next_step;
 use crate::federation::schema::{Place, Schema};
 use crate::plan::{Expr, Op, Path, Predicate, Step};
 
+/// The predicates and then the `later` tests, up to the first that counts positions.
+fn leading_tests<'e>(predicates: &'e [Predicate], later: &[Test<'e>]) -> Vec<Test<'e>> {
+    let plain = predicates
+        .iter()
+        .take_while(|predicate| !predicate.is_positional());
+    let mut tests: Vec<_> = plain
+        .map(|predicate| (predicate.focus.item, &predicate.test))
+        .collect();
+    if tests.len() == predicates.len() {
+        tests.extend(later);
+    }
+    tests
+}
+
 impl Analysis<'_> {
-    pub(super) fn predicate(&mut self, predicate: &Predicate, nodes: &Nodes) {
+    fn predicate(&mut self, predicate: &Predicate, nodes: &Nodes) {
         self.assign_each(predicate.focus.item, nodes);
         self.nodes(&predicate.test);
     }
@@ -31,14 +45,30 @@ impl Analysis<'_> {
         }
     }
 
-    pub(super) fn path(&mut self, path: &Path) -> Nodes {
+    /// The nodes of an expression, of which the query uses only those that pass `tests`.
+    pub(super) fn tested<'e>(&mut self, expr: &'e Expr, mut tests: Vec<Test<'e>>) -> Nodes {
+        match &expr.op {
+            Op::Path(path) => self.path(path, &tests),
+            Op::Filter(input, predicate) => {
+                tests = leading_tests(std::slice::from_ref(predicate), &tests);
+                let nodes = crate::stack::with_room(|| self.tested(input, tests));
+                self.predicate(predicate, &nodes);
+                nodes
+            }
+            _ => self.nodes(expr),
+        }
+    }
+
+    fn path(&mut self, path: &Path, last_tests: &[Test<'_>]) -> Nodes {
         let mut nodes = self.nodes(&path.start);
         if !self.is_in_order(&path.start) {
             self.identify(&nodes);
         }
         let mut steps = &path.steps[..];
         while let Some((step, axis, rest)) = next_step(steps) {
-            (nodes, steps) = (self.step(&nodes, axis, step), rest);
+            let later = if rest.is_empty() { last_tests } else { &[] };
+            let tests = leading_tests(&step.predicates, later);
+            (nodes, steps) = (self.step(&nodes, axis, step, &tests), rest);
             step.predicates
                 .iter()
                 .for_each(|predicate| self.predicate(predicate, &nodes));
@@ -46,14 +76,18 @@ impl Analysis<'_> {
         nodes
     }
 
-    fn step(&mut self, from: &Nodes, axis: Axis, step: &Step) -> Nodes {
+    fn step(&mut self, from: &Nodes, axis: Axis, step: &Step, tests: &[Test<'_>]) -> Nodes {
+        let mut entered = BTreeSet::new();
         let (mut reached, mut passed) = (Nodes::new(), BTreeSet::new());
         for &(tree, place) in from {
             let is_sideways = matches!(axis, Axis::FollowingSibling | Axis::PrecedingSibling)
                 && matches!(place, Place::Row(_));
-            if is_sideways || matches!(axis, Axis::Following | Axis::Preceding) {
+            let leaves_row = is_sideways || matches!(axis, Axis::Following | Axis::Preceding);
+            if leaves_row {
                 self.leave(tree);
             }
+            let enters_rows =
+                tree == Tree::Shared && (leaves_row || place.table_of_row().is_none());
             if tree == Tree::Other {
                 reached.insert(OTHER);
                 continue;
@@ -79,9 +113,13 @@ impl Analysis<'_> {
                 if !is_inside && !stays {
                     self.leave(tree);
                 }
+                if enters_rows && next.table_of_row().is_some() {
+                    entered.insert(next);
+                }
                 reached.insert((tree, next));
             }
         }
+        self.enter(entered.into_iter().collect(), tests);
         if !from.is_empty() && self.facts.unknown_names.is_some() {
             let advice = self.schema.advice(from, step, &reached, &passed);
             if let (Some(advice), Some(all)) = (self.checked(advice), &mut self.facts.unknown_names)
