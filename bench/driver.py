@@ -29,6 +29,9 @@ class Bench:
 
     @functools.cached_property
     def mariadb(self) -> MariaDB:
+        return self.new_mariadb()
+
+    def new_mariadb(self) -> MariaDB:
         """A MariaDB that syncs to disk, and whose cache holds the data."""
         server = MariaDB(innodb_flush_log_at_trx_commit=1, innodb_buffer_pool_size="2G", innodb_log_file_size="512M")
         return self.cleanup.enter_context(server).start()

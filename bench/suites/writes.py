@@ -1,25 +1,33 @@
 """Bulk writes, transfers and replay on MariaDB, with the redo log on. `--scale 25` has one transaction write ten million rows."""
 
-import concurrent.futures
 import functools
-import random
 import re
 import time
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 
 import peers
 import tpch
 from driver import Bench
+from harness import mysql
 from harness.mysql import MySQLSession
 from harness.postgres import Session
+from harness.server import call
 
 ACCOUNTS = 10_000
+TRANSFER = f"""\\set id random(1, {ACCOUNTS})
+\\startpipeline
+BEGIN;
+UPDATE a.account SET balance = balance - 1 WHERE id = :id;
+UPDATE b.account SET balance = balance + 1 WHERE id = :id;
+COMMIT;
+\\endpipeline
+"""
 
 
 def run(bench: Bench) -> None:
     bulk(bench)
+    memory(bench)
     transfers(bench)
 
 
@@ -50,19 +58,28 @@ def bulk(bench: Bench) -> None:
     race("update", "UPDATE {} SET o_totalprice = o_totalprice + 1", filled=True, with_duckdb=False)
     race("delete", "DELETE FROM {} WHERE o_orderkey > 0", filled=True, with_duckdb=False)
 
-    def write() -> None:
-        db.run("INSERT INTO m.orders SELECT * FROM original")
+    for title, sql in {
+        "that insert": "INSERT INTO m.orders SELECT * FROM original",
+        "that update": "UPDATE m.orders SET o_totalprice = o_totalprice + 1",
+        "an update to values that all differ": "UPDATE m.orders SET o_totalprice = o_totalprice * 2",
+        "that delete": "DELETE FROM m.orders WHERE o_orderkey > 0",
+    }.items():
+        replay(bench, f"replay {title}", db, [maria], ["orders"], functools.partial(db.run, sql))
 
-    replay(bench, "replay that insert", db, [maria], ["orders"], write)
 
+def memory(bench: Bench) -> None:
+    """One transaction inserts rows and updates them all through a join. Then recovery compares them with the log."""
+    rows, db, maria = bench.size(200_000), bench.pg.database(), bench.mariadb.database()
     maria.run("CREATE TABLE big (id int PRIMARY KEY, n int, note varchar(40))")
-    writer = db.connect()
-    writer.rows("SELECT * FROM vdb_sync('m')")
-    writer.run(f"""INSERT INTO m.big SELECT g, 0, md5(g::text) FROM (SELECT generate_series(1, {2 * rows})) s (g);
-                   UPDATE m.big SET n = n + 1""")
-    status = Path(f"/proc/{writer.value('SELECT pg_backend_pid()')}/status").read_text()
-    peak, shared = (int(re.findall(rf"{name}:\s+(\d+)", status)[0]) for name in ("VmHWM", "RssShmem"))
-    bench.report(f"peak private memory, {4 * rows:,} rows written", (peak - shared) / 1024, "MB")
+    db.attach("m", maria.url)
+    write = f"""INSERT INTO m.big SELECT g, 0, md5(g::text) FROM (SELECT generate_series(1, {rows})) s (g);
+                UPDATE m.big SET n = n + step FROM (VALUES (0, 1), (1, 2)) v (odd, step) WHERE id % 2 = odd"""
+    for title, sql in [("written", write), ("recovered", "SELECT * FROM vdb_recover()")]:
+        session = db.connect()
+        bench.disagreements += len(session.rows(sql))
+        status = Path(f"/proc/{session.value('SELECT pg_backend_pid()')}/status").read_text()
+        peak, shared = (int(re.findall(rf"{name}:\s+(\d+)", status)[0]) for name in ("VmHWM", "RssShmem"))
+        bench.report(f"peak private memory, {2 * rows:,} rows {title}", (peak - shared) / 1024, "MB")
 
 
 def checksum(maria: MySQLSession, table: str = "orders") -> object:
@@ -93,53 +110,37 @@ def replay(
 
 
 def transfers(bench: Bench) -> None:
-    """Both sides are driven from Python, since pgbench cannot be the plain client."""
-    db, banks = bench.pg.database(), [bench.mariadb.database() for _ in range(2)]
+    """pgbench drives vdb. It cannot speak to MariaDB, so the plain client is a C program like it. Both times include connecting."""
+    db, banks = bench.pg.database(), [server.database() for server in (bench.mariadb, bench.new_mariadb())]
     for name, bank in zip("ab", banks, strict=True):
         bank.run("CREATE TABLE account (id int PRIMARY KEY, balance int)")
         bank.run(f"INSERT INTO account SELECT seq, 0 FROM seq_1_to_{ACCOUNTS}")
         db.attach(name, bank.url)
     db.run("CREATE TABLE decision (txn uuid PRIMARY KEY)")
-    move = "UPDATE {}account SET balance = balance + {} WHERE id = {}"
+    client, script = bench.folder / "two_phase", bench.folder / "transfer.sql"
+    flags = call(["pkg-config", "--cflags", "--libs", "libmariadb", "libpq"]).split()
+    call(["cc", "-O2", "-pthread", "-o", client, Path(__file__).parents[1] / "two_phase.c", *flags])
+    script.write_text(TRANSFER)
+    total = min(bench.size(500), 500) * 8
 
-    def through_vdb() -> Callable[[int], None]:
-        session = db.connect()
-        return lambda id: session.run(f"{move.format('a.', -1, id)}; {move.format('b.', 1, id)}")
+    def through_vdb(clients: int) -> None:
+        counts = [f"--client={clients}", f"--jobs={clients}", f"--transactions={total // clients}"]
+        bench.pg.tool("pgbench", "--no-vacuum", "--protocol=prepared", *counts, "--file", script, db.name)
 
-    def by_hand() -> Callable[[int], None]:
-        record, own = db.connect(), [bank.connect() for bank in banks]
+    def by_hand(clients: int) -> None:
+        record = f"host={bench.pg.home} port={bench.pg.port} user=postgres dbname={db.name}"
+        sources = [mysql.USER, mysql.PASSWORD, *(str(each) for bank in banks for each in (bank.server.port, bank.name))]
+        call([client, str(clients), str(total // clients), str(ACCOUNTS), record, *sources])
 
-        def transfer(id: int) -> None:
-            txn = uuid.uuid4()
-            branches = [(bank, f"'{txn}', '{amount}'", amount) for bank, amount in zip(own, (-1, 1), strict=True)]
-            for bank, xid, amount in branches:
-                bank.run(f"XA START {xid}; {move.format('', amount, id)}")
-            for bank, xid, _ in branches:
-                bank.run(f"XA END {xid}; XA PREPARE {xid}")
-            record.run("INSERT INTO decision VALUES (%s)", txn)
-            for bank, xid, _ in branches:
-                bank.run(f"XA COMMIT {xid}")
+    def clear() -> None:
+        for bank in banks:
+            bank.run("UPDATE account SET balance = 0")
 
-        return transfer
-
-    each = min(bench.size(200), 2000)
-
-    def drive(clients: list[Callable[[int], None]]) -> None:
-        def work(seed: int) -> None:
-            choose = random.Random(seed)
-            for _ in range(each):
-                clients[seed](choose.randint(1, ACCOUNTS))
-
-        with concurrent.futures.ThreadPoolExecutor(len(clients)) as pool:
-            list(pool.map(work, range(len(clients))))
-
-    def total(_: object) -> int:
-        return sum(int(bank.value("SELECT sum(balance) FROM account")) for bank in banks)
+    def moved(_: object) -> list[object]:
+        return [bank.value("SELECT sum(balance) FROM account") for bank in banks]
 
     for count in (1, 8):
         sides = {"vdb": through_vdb, "two-phase commit by hand": by_hand}
-        contenders = {
-            name: functools.partial(drive, [client() for _ in range(count)]) for name, client in sides.items()
-        }
-        bench.compare(f"{each} transfers from each of {count} clients", contenders, answer=total)
-    replay(bench, "replay transfers", db, banks, ["account"], functools.partial(drive, [through_vdb()]))
+        contenders = {name: functools.partial(side, count) for name, side in sides.items()}
+        bench.compare(f"{total:,} transfers, {count} at a time", contenders, before=clear, answer=moved)
+    replay(bench, "replay transfers", db, banks, ["account"], functools.partial(through_vdb, 1))
