@@ -396,3 +396,44 @@ def test_a_source_that_is_gone_for_good_can_be_given_up(own, mariadb, proxy):
     own.run("SELECT vdb_resolve('s', NULL, 'skip')")
     own.run("DROP SERVER s CASCADE")
     assert books.transfers() == [1, 2]
+
+
+def test_accepting_a_source_that_is_ahead_frees_the_old_primarys_branches(own, mariadb, cleanup):
+    books = SqlBooks(mariadb)
+    own.attach("s", books.url)
+    clone = cleanup(Postgres(copy_of=own.server))
+    own.run(books.booking("s", 1))
+    undecided = Stopped(own, "before_decision", books.booking("s", 2))
+    own.server.kill()
+    undecided.resume()
+    heir = clone.start().connect(own.name)
+    assert (actions(heir, "adopt => true"), len(books.prepared())) == (["adopt", "ahead"], 1)
+    heir.run("SELECT vdb_checkpoint()")
+    heir.run("SELECT vdb_resolve('s', NULL, 'accept')")
+    assert books.prepared() == []
+    heir.run(books.booking("s", 3))
+    assert books.transfers() == [1, 3]
+
+
+def test_a_restore_is_noticed_after_a_parallel_first_use(db, maria):
+    restore = back_up(maria)
+    db.run("CREATE TABLE here AS SELECT generate_series(1, 1000) AS id")
+    db.run(maria.booking("s", 2))
+    restore()
+    db.run("SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0")
+    read = "SELECT (SELECT count(*) FROM here), count(*) FROM s.account"
+    assert "Gather" in db.plan(read)
+    assert db.error(f"{read}; {maria.booking('s', 3)}").sqlstate == "55000"
+
+
+def test_a_file_that_cannot_be_replaced_fails_the_commit_everywhere(db, mariadb):
+    books, files = SqlBooks(mariadb), XmlBooks()
+    inner = files.folder / "inner"
+    inner.mkdir()
+    (files.folder / "accounts.xml").rename(inner / "accounts.xml")
+    db.attach("m", books.url)
+    db.attach("x", files.url)
+    inner.chmod(0o555)
+    assert "could not replace" in db.error(books.booking("m", 1) + files.booking("x", 1))
+    assert (books.transfers(), files.transfers(), files.prepared()) == ([], [], [])
+    inner.chmod(0o755)

@@ -35,6 +35,7 @@ STATEMENTS = [
     "UPDATE item SET n = n * 2 WHERE md5(name) < '8' RETURNING id, n",
     "UPDATE item SET id = id + 1000 WHERE n < 5",
     "UPDATE item SET n = (SELECT max(n) + 1 FROM item other WHERE other.name = item.name)",
+    "UPDATE item SET n = (SELECT n FROM item b WHERE b.id < item.id ORDER BY b.id DESC LIMIT 1) WHERE id < 6 RETURNING id, n",
     "UPDATE item SET n = item.n + 1 FROM pair WHERE pair.a = item.id",
     "UPDATE item SET id = item.id + 500 FROM generate_series(1, 1100) g WHERE g = item.id RETURNING item.id",
     "UPDATE pair SET b = upper(b) || 'x', a = a + 1 WHERE n % 2 = 0",
@@ -47,6 +48,7 @@ STATEMENTS = [
     "DELETE FROM heap WHERE b IS NULL OR b = 'A'",
     "WITH gone AS (DELETE FROM pair WHERE a = 1 RETURNING n, b) INSERT INTO heap SELECT * FROM gone",
     "TRUNCATE item, heap",
+    "UPDATE item SET n = 0; SET TRANSACTION READ ONLY",
     """INSERT INTO heap VALUES (10, 'kept'); SAVEPOINT a; DELETE FROM item; SAVEPOINT b; UPDATE heap SET a = 0; RELEASE b;
        ROLLBACK TO a; UPDATE item SET n = 0 WHERE id < 50; SAVEPOINT c; SAVEPOINT d; DELETE FROM pair; RELEASE d;
        ROLLBACK TO c; DELETE FROM pair WHERE a = 0""",
@@ -280,3 +282,62 @@ def test_a_delete_that_misses_its_rows_is_an_error_unless_a_cascade_took_them(db
     db.run("DELETE FROM m.tree; ALTER FOREIGN TABLE m.fine ALTER id TYPE numeric(2,1)")
     assert mariadb.rows("SELECT * FROM tree") == []
     assert db.error("DELETE FROM m.fine").sqlstate == "27000"
+
+
+def test_a_row_that_a_trigger_changed_meanwhile_is_not_overwritten(db, mariadb):
+    books = SqlBooks(mariadb)
+    db.attach("m", books.url)
+    db.run("""CREATE FUNCTION bonus() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                  UPDATE m.account SET balance = balance + 100 WHERE id = 2; RETURN NEW; END $$;
+              CREATE TRIGGER bonus BEFORE UPDATE ON m.account FOR EACH ROW WHEN (OLD.id = 1) EXECUTE FUNCTION bonus()""")
+    assert db.error("UPDATE m.account SET balance = balance + 1").sqlstate == "27000"
+    db.run("UPDATE m.account SET balance = balance + 1 WHERE id <> 2")
+    assert books.balances()[:3] == [OPENING + 1, OPENING + 100, OPENING + 1]
+
+
+def test_keys_that_tell_no_rows_apart(db, sqlite):
+    sqlite.run("""CREATE TABLE twice (id integer, n integer); INSERT INTO twice VALUES (1, 1), (1, 2);
+                  CREATE TABLE blank (id text PRIMARY KEY, n integer); INSERT INTO blank VALUES (NULL, 1), (NULL, 2)""")
+    db.attach("s", sqlite.url)
+    db.run("ALTER FOREIGN TABLE s.twice ALTER id OPTIONS (key 'true')")
+    assert "not unique" in db.error("UPDATE s.twice SET n = 0 WHERE n = 1")
+    db.run("UPDATE s.blank SET n = n * 10 FROM (VALUES (1), (2)) v (x) WHERE x = n")
+    assert sqlite.rows("SELECT n FROM twice UNION ALL SELECT n FROM blank ORDER BY 1") == [(1,), (2,), (10,), (20,)]
+
+
+def test_a_transaction_whose_locks_were_lost_cannot_commit(db, mariadb, sqlite, proxy):
+    books, wire = SqlBooks(sqlite), proxy(mariadb.server.port)
+    SqlBooks(mariadb)
+    db.attach("m", mariadb.url_at(wire.port))
+    db.attach("s", books.url)
+    db.run("BEGIN; SELECT * FROM m.account FOR UPDATE;" + books.booking("s", 1))
+    wire.cut()
+    assert (db.error("COMMIT").sqlstate, books.transfers()) == ("08006", [])
+
+
+def test_rows_that_are_each_written_in_an_exception_block_reach_the_log_as_they_come(db, sqlite):
+    sqlite.run("CREATE TABLE t (id integer PRIMARY KEY, s text)")
+    db.attach("s", sqlite.url)
+    db.run("""BEGIN; DO $$ BEGIN FOR i IN 1..900 LOOP
+                  BEGIN INSERT INTO s.t VALUES (i / 2, repeat('x', 10000)); EXCEPTION WHEN unique_violation THEN END;
+              END LOOP; END $$""")
+    assert 3 <= db.value("SELECT count(*) FROM vdb.log_chunk") <= 8
+    db.run("COMMIT")
+    assert db.column("SELECT (key->>'id')::int FROM vdb.redo_log ORDER BY serial, position") == list(range(451))
+
+
+def test_a_join_changes_each_of_more_rows_than_memory_holds_once(db, sqlite):
+    sqlite.run("CREATE TABLE t (id integer PRIMARY KEY, n integer)")
+    db.attach("s", sqlite.url)
+    db.run("INSERT INTO s.t SELECT generate_series(1, 240000), 0")
+    twice = "generate_series(0, 249999) g WHERE id = g % 240000 + 1"
+    assert db.connection.execute(f"UPDATE s.t SET n = n + 1 FROM {twice}").rowcount == 240_000
+    sqlite.run("UPDATE t SET n = 5 WHERE id = 7")
+    assert db.column("SELECT key FROM vdb_verify()") == [{"id": 7}]
+
+
+def test_a_lock_timeout_of_zero_waits_for_files_too(db):
+    books = XmlBooks()
+    db.attach("x", books.url, lock_timeout=0)
+    db.run("BEGIN;" + books.booking("x", 1))
+    assert db.connect().error("SET statement_timeout = 200;" + books.booking("x", 2)).sqlstate == "57014"

@@ -12,7 +12,7 @@ use crate::pg::{self, Call, Oid, catalog, spi, xact};
 use crate::txn::health::{self, Health};
 use crate::txn::repair::{self, Finding, Plan, Report};
 use crate::txn::subject::{self, Look, Subject};
-use crate::txn::{self, checkpoint, identity, log, resolve, verify};
+use crate::txn::{self, checkpoint, identity, log, resolve, strays, verify};
 
 fn optional(text: Option<String>) -> Value<'static> {
     text.map_or(Value::Null, Value::text)
@@ -91,6 +91,9 @@ fn vdb_recover(call: &mut Call) -> Result<()> {
         );
     }
     let mut sources = subject::sources(call.text(0).as_deref())?;
+    if !plan.dry_run {
+        strays::sweep();
+    }
     let mut emit = |source: &Source, found: Finding| {
         call.emit(&[
             Value::text(&source.name),
@@ -142,6 +145,9 @@ fn recover(mut subject: Subject, plan: &Plan, report: &mut Report<'_>) -> Result
             if subject.finish_branches(&subject.look()?, false, report)? == Some(Health::Unsettled)
             {
                 return Ok(());
+            }
+            if !subject.prepared()?.is_empty() {
+                identity::keep_predecessor(subject.identity);
             }
             identity::adopt(subject.source(), subject.identity.id);
             subject.identity.owner = identity::owner(subject.source().server);
@@ -250,7 +256,7 @@ fn vdb_checkpoint(call: &mut Call) -> Result<()> {
     each_subject(&sources, &mut |source, subject| {
         let attempt = |subject: Subject| {
             repair::run(&subject, &Plan::default(), &mut |_| ())
-                .and_then(|_| checkpoint::run(&subject))
+                .and_then(|_| checkpoint::run(&subject, true))
         };
         let (reached, cause) = match subject.and_then(attempt) {
             Ok(None) => return Ok(()),
@@ -459,9 +465,8 @@ sql_function!(vdb_survey_servers);
 fn vdb_survey_servers(_: &mut Call) -> Result<()> {
     let mut sources = subject::sources(None)?;
     sources.retain(|source| {
-        health::get(source.server) == Health::Unknown
-            && identity::original(source).is_some()
-            && subject::has_entries(&source.name, true)
+        // A branch that was never decided has no entry, so an empty log proves nothing.
+        health::get(source.server) == Health::Unknown && identity::original(source).is_some()
     });
     each_subject(&sources, &mut |_, subject| {
         subject

@@ -1,6 +1,5 @@
 //! INSERT, UPDATE, DELETE and TRUNCATE on a foreign table.
 
-use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use vdb_commit::record::{Layout, Operation};
 use vdb_model::query::Lock;
 use vdb_model::write::Outcome;
 use vdb_model::{Batch, Error, Query, Result, SqlState, Value};
+use vdb_seen::Seen;
 
 use crate::link::{self, Hold, Remote};
 use crate::pg::{Oid, backend, catalog};
@@ -56,7 +56,7 @@ pub struct Modify {
     shape: Vec<usize>,
     triggered: bool,
     /// The rows written so far, if one may come again. PostgreSQL changes each only once.
-    seen: Option<HashSet<u128>>,
+    seen: Option<Seen>,
     /// Whether the statement also reads the source, and so must not see these writes.
     deferred: bool,
     bulk: Option<Bulk>,
@@ -77,6 +77,7 @@ impl Modify {
                 operation: request.operation,
                 skip_conflicts: request.skip_conflicts,
                 returning: request.returning,
+                began: txn::overlap::tick(),
             }),
             part: None,
             set: attributes
@@ -85,7 +86,7 @@ impl Modify {
                 .collect(),
             shape: Vec::new(),
             triggered: request.triggered,
-            seen: request.joined.then(HashSet::new),
+            seen: request.joined.then(|| Seen::new(backend::cache_dir())),
             deferred: false,
             bulk: request.bulk.filter(|_| !request.triggered),
             rows: 0,
@@ -111,7 +112,7 @@ impl Modify {
 
     /// Writes a row, at once if PostgreSQL needs to know the outcome.
     pub fn write(&mut self, old: &[Value<'_>], new: &[Value<'_>], ordinal: u64) -> Result<Written> {
-        if !self.is_first_visit(old, new, ordinal) {
+        if !self.is_first_visit(old, new, ordinal)? {
             return Ok(Written::Skipped);
         }
         self.gather(old, new)?;
@@ -123,7 +124,16 @@ impl Modify {
         if !self.target.returning && !self.target.skip_conflicts {
             return Ok(Written::AsGiven);
         }
-        let outcome = self.send()?;
+        // A row that waits stays out of the statement's later reads.
+        if let Some(part) = self
+            .part
+            .as_ref()
+            .filter(|_| self.deferred && self.is_faithful())
+            && part.stores_as_given(&self.target, &self.shape, new)?
+        {
+            return Ok(Written::AsGiven);
+        }
+        let outcome = self.send_last()?;
         Ok(match outcome.stored {
             _ if outcome.count == 0 => Written::Skipped,
             Some(row) if !row.is_empty() => Written::As(row),
@@ -131,19 +141,26 @@ impl Modify {
         })
     }
 
-    fn is_first_visit(&mut self, old: &[Value<'_>], new: &[Value<'_>], ordinal: u64) -> bool {
+    fn is_first_visit(
+        &mut self,
+        old: &[Value<'_>],
+        new: &[Value<'_>],
+        ordinal: u64,
+    ) -> Result<bool> {
         let (Some(seen), layout) = (&mut self.seen, &self.target.layout) else {
-            return true;
+            return Ok(true);
         };
-        if layout.key.is_empty() {
-            return seen.insert(fingerprint(layout, &layout.identity(), old) ^ u128::from(ordinal));
+        // A key with a NULL identifies nothing.
+        if layout.key.is_empty() || layout.key.iter().any(|&at| old[at].is_null()) {
+            let all: Vec<_> = (0..old.len()).collect();
+            return seen.note(fingerprint(layout, &all, old) ^ u128::from(ordinal), 0);
         }
-        let first = seen.insert(fingerprint(layout, &layout.key, old));
+        let first = seen.note(fingerprint(layout, &layout.key, old), 0)?;
         // A row that was sent at once can be met again under its new key.
         if first && self.target.returning && !new.is_empty() {
-            seen.insert(fingerprint(layout, &layout.key, new));
+            seen.note(fingerprint(layout, &layout.key, new), 0)?;
         }
-        first
+        Ok(first)
     }
 
     /// Adds a row to those that wait to be sent.
@@ -173,6 +190,21 @@ impl Modify {
         self.part
             .as_ref()
             .map_or_else(|| Ok(Outcome::default()), |part| part.send(&self.target))
+    }
+
+    fn is_faithful(&self) -> bool {
+        self.remote.faithful.iter().all(|&faithful| faithful)
+    }
+
+    /// Sends the waiting rows, and tells what became of the last.
+    fn send_last(&mut self) -> Result<Outcome> {
+        let mut outcome = self.send()?;
+        if let Some(stored) = outcome.stored.as_mut().filter(|stored| stored.len() > 1) {
+            let mut last = Batch::new(stored.width());
+            last.push_row(stored.row(stored.len() - 1));
+            *stored = last;
+        }
+        Ok(outcome)
     }
 
     /// Ends the statement, whose errors must be raised by now.

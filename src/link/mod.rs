@@ -215,6 +215,9 @@ impl Link {
         if error.state.0.starts_with(b"42") || error.state == SqlState::SOURCE_ERROR {
             self.tables.clear();
         }
+        if error.state == SqlState::DEADLOCK {
+            crate::txn::worker::wake_after_lock_wait();
+        }
         self.source.blame(error)
     }
 }

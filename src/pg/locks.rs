@@ -59,6 +59,11 @@ impl Lock {
         Held(self)
     }
 
+    /// Waits until nobody holds the lock.
+    pub fn outwait(self) {
+        drop(self.hold());
+    }
+
     pub fn try_hold(self) -> Option<Held> {
         self.acquire(EXCLUSIVE, true, false).then(|| Held(self))
     }

@@ -21,7 +21,10 @@ pub fn to_c(text: &str) -> *mut c_char {
 
 /// As [`to_c`], but it raises nothing: what might not convert is escaped.
 pub fn for_message(text: &str) -> *mut c_char {
-    let utf8 = database_is_utf8();
+    // SAFETY: reads globals. An error in converting for the client would be fatal at a transaction's end.
+    let converts =
+        unsafe { pg_sys::IsTransactionState() || pg_sys::pg_get_client_encoding() == UTF8 };
+    let utf8 = converts && database_is_utf8();
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         match c {

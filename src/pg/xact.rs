@@ -41,6 +41,7 @@ pub(super) fn init() {
         _argument: *mut c_void,
     ) {
         match event {
+            SubXactEvent::SUBXACT_EVENT_PRE_COMMIT_SUB => txn::before_release(),
             SubXactEvent::SUBXACT_EVENT_COMMIT_SUB => txn::release_savepoint(),
             SubXactEvent::SUBXACT_EVENT_ABORT_SUB => txn::roll_back_savepoint(id),
             _ => {}
@@ -276,7 +277,13 @@ pub fn next_serial() -> i64 {
     }
     let sequence = own_relation(c"log_serial");
     // SAFETY: the declaration is that of commands/sequence.h, and the closure holds nothing to drop.
-    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| nextval_internal(sequence, false)) }
+    // A transaction may turn read-only after its writes, which must still be logged.
+    unsafe {
+        let read_only = (&raw mut pg_sys::XactReadOnly).replace(false);
+        let serial = pg_sys::ffi::pg_guard_ffi_boundary(|| nextval_internal(sequence, false));
+        pg_sys::XactReadOnly = read_only;
+        serial
+    }
 }
 
 /// Has every backend forget what it knows of servers when this transaction commits, and this one

@@ -1,15 +1,18 @@
 //! Checkpoints, which bound the work of recovery, and the retention of the log.
 
+use vdb_commit::recovery::DROPPED_KEPT;
 use vdb_model::write::Marker;
 use vdb_model::{Result, Value};
 
 use super::health::Health;
 use super::subject::Subject;
 use super::{fault, log, settings, with_writer};
+use crate::pg::spi;
 
 /// Folds a sound source's markers into its floor, and drops its old entries. Gives the serial up to
-/// which it holds everything, or `None` if that is all.
-pub fn run(subject: &Subject) -> Result<Option<i64>> {
+/// which it holds everything, or `None` if that is all. Without `wait`, it leaves the work to a
+/// transaction that has made a checkpoint and is still open.
+pub fn run(subject: &Subject, wait: bool) -> Result<Option<i64>> {
     let _recoverer = subject.lock(false)?;
     let (look, source) = (subject.look()?, subject.identity.id);
     if look.health() != Health::Sound || !look.diagnosis.complete {
@@ -19,6 +22,10 @@ pub fn run(subject: &Subject) -> Result<Option<i64>> {
             .first()
             .map_or(i64::MAX, |entry| entry.serial - 1);
         return Ok(Some(look.survey.checkpoint.min(lacked)));
+    }
+    let free = "SELECT FROM vdb.log_source WHERE id = $1::uuid FOR UPDATE SKIP LOCKED";
+    if !wait && log::execute(free, &[log::uuid(source)]).is_empty() {
+        return Ok(Some(look.survey.checkpoint));
     }
     if let Some(serial) = look.diagnosis.checkpoint {
         if subject.marked {
@@ -46,16 +53,31 @@ pub fn run(subject: &Subject) -> Result<Option<i64>> {
 
 /// Drops the old entries of servers that are gone.
 pub fn prune_retired() {
-    log::query("SELECT id FROM vdb.log_source WHERE server IS NULL", &[])
-        .into_iter()
-        .flatten()
-        .for_each(prune);
-    log::execute(
-        "DELETE FROM vdb.log_source s WHERE server IS NULL
-           AND NOT EXISTS (SELECT FROM vdb.log_entry WHERE source = s.id)
-           AND NOT EXISTS (SELECT FROM vdb.log_resolution WHERE source = s.id)",
-        &[],
-    );
+    let retired = "SELECT id FROM vdb.log_source s WHERE server IS NULL
+                   AND NOT EXISTS (SELECT FROM vdb.log_source WHERE id::text = s.name AND server IS NOT NULL)
+                   FOR UPDATE SKIP LOCKED";
+    for source in log::execute(retired, &[]).into_iter().flatten() {
+        prune(source.clone());
+        log::execute(
+            "WITH gone AS (
+                 DELETE FROM vdb.log_source s WHERE id = $1::uuid
+                   AND NOT EXISTS (SELECT FROM vdb.log_entry WHERE source = s.id)
+                   AND NOT EXISTS (SELECT FROM vdb.log_resolution WHERE source = s.id) RETURNING id)
+             DELETE FROM vdb.log_chunk WHERE txn IN (SELECT id FROM gone) AND part = -1",
+            &[source],
+        );
+    }
+}
+
+/// The serials of the last marked entries that were dropped, in order. They are kept as the chunk
+/// of part -1 under the source's id.
+pub(super) fn dropped(source: &Value<'_>) -> Vec<i64> {
+    let sql = "SELECT records FROM vdb.log_chunk WHERE txn = $1::uuid AND part = -1";
+    let rows = spi::query(sql, std::slice::from_ref(source));
+    let serials = rows
+        .iter()
+        .flat_map(|row| log::bytes(&row[0]).as_chunks().0);
+    serials.map(|&bytes| i64::from_be_bytes(bytes)).collect()
 }
 
 /// Drops the resolved entries before the first that retention keeps, so that the log has no gaps.
@@ -70,10 +92,15 @@ fn prune(source: Value<'_>) {
                      RETURNING serial, txn, part, marked, records IS NULL AS chunked),
          chunks AS (DELETE FROM vdb.log_chunk WHERE (txn, part) IN (SELECT txn, part FROM entries WHERE chunked)),
          files AS (DELETE FROM vdb.log_file WHERE source = $1::uuid AND serial <= (SELECT last FROM bound)),
+         serials AS (
+             INSERT INTO vdb.log_chunk AS c SELECT $1::uuid, -1, 0, string_agg(int8send(serial), '' ORDER BY serial)
+             FROM (SELECT serial FROM entries WHERE marked ORDER BY serial DESC LIMIT $3) latest HAVING count(*) > 0
+             ON CONFLICT (txn, part, number) DO UPDATE SET records =
+                 substr(c.records || excluded.records, length(c.records || excluded.records) - 8 * $3::int + 1)),
          resolutions AS (DELETE FROM vdb.log_resolution
                          WHERE source = $1::uuid AND serial <= (SELECT last FROM bound) AND time < (SELECT kept FROM oldest))
          UPDATE vdb.log_source SET pruned = dropped.last FROM (SELECT max(serial) AS last FROM entries WHERE marked) dropped
          WHERE id = $1::uuid AND dropped.last > pruned",
-        &[source, Value::Int(settings::LOG_RETENTION.get().into())],
+        &[source, Value::Int(settings::LOG_RETENTION.get().into()), Value::Int(DROPPED_KEPT as i64)],
     );
 }

@@ -12,7 +12,7 @@ use vdb_model::{Error, Result, SqlState};
 use super::files::{self, FileChange};
 use super::health::{self, Health};
 use super::part::{Part, Writing};
-use super::{fault, log, with_writer, worker};
+use super::{fault, log, strays, with_writer, worker};
 use crate::pg::locks::{Lock, Purpose};
 use crate::pg::{self, Oid, xact};
 
@@ -47,17 +47,24 @@ pub fn before_decision(parts: &[Rc<Part>]) -> Result<()> {
         .map(participant)
         .map(Rc::new)
         .collect();
-    if all.is_empty() {
+    if parts.iter().all(|part| part.writing().is_none()) {
         return Ok(());
     }
     // A cursor's scan must not hold a session that is to be prepared.
     crate::link::cancel_scans(0);
+    let mut only_locked = parts
+        .iter()
+        .filter(|part| part.writing().is_some() && !part.has_written());
+    only_locked.try_for_each(|part| part.confirm_locks())?;
+    if all.is_empty() {
+        return Ok(());
+    }
     all.sort_by_key(|each| each.server().to_u32());
     PARTICIPANTS.set(all.clone());
     xact::commit_durably();
     let two_phase: Vec<_> = all
         .iter()
-        .map(|each| each.writing().protocol == Protocol::TwoPhase)
+        .map(|each| each.writing().protocol == Protocol::TwoPhase && !each.writing().attached)
         .collect();
     for step in protocol::before_decision(&two_phase) {
         match step {
@@ -134,6 +141,10 @@ fn after_decision(all: &[Rc<Participant>]) {
         }
         fault::point(step.name());
     }
+    for each in all.iter().filter(|each| each.writing().attached) {
+        strays::forget(&each.writing().branch);
+        health::established(each.server());
+    }
 }
 
 impl Participant {
@@ -163,9 +174,17 @@ impl Participant {
         let Protocol::Files(folder) = &self.writing().protocol else {
             self.part.restate()?;
             let seal = self.seal();
+            if self.writing().forgoes_prepare() {
+                // Other writers wait for the commit lock while the source is not known as sound.
+                health::set(self.server(), Health::New);
+                with_writer(link, |writer| writer.forgo_prepare())?;
+            }
             return with_writer(link, |writer| writer.start_prepare(seal.as_ref()))
                 .map_err(|error| self.explain(error));
         };
+        if self.writing().attached {
+            strays::note(self.server(), folder, &self.writing().branch)?;
+        }
         let changed = with_writer(link, |writer| writer.changed_files())?;
         let staged = files::stage(folder, &self.writing().branch, changed)
             .map_err(|error| link.source.blame(error))?;
@@ -216,17 +235,15 @@ impl Participant {
     fn roll_back(&self) {
         fault::point("roll_back");
         let discarded = match &self.writing().protocol {
-            Protocol::Files(folder) => files::discard(folder, &self.writing().branch),
+            Protocol::Files(folder) => files::discard(folder, &self.writing().branch)
+                .map(|()| strays::forget(&self.writing().branch)),
             _ => Ok(()),
         };
         let undone = self
             .part
             .within(self.part.patience(), |writer| writer.rollback());
         // A source that cannot prepare has rolled back with its connection.
-        if let (Err(cause), false) = (
-            discarded.and(undone),
-            self.writing().protocol == Protocol::OnePhase,
-        ) {
+        if let (Err(cause), false) = (discarded.and(undone), self.writing().is_one_phase()) {
             self.leave("rolled back", &cause);
         }
     }

@@ -74,6 +74,23 @@ fn write(path: &Path, content: &[u8], replaced: &Path) -> Result<()> {
     attempt().map_err(|cause| Error::io("write", path, &cause))
 }
 
+/// Fails now if the rename after the decision could not work.
+fn check_replaceable(folder: &Path, named: &Path) -> Result<()> {
+    let target = named.canonicalize().unwrap_or(named.into());
+    let parent = target.ancestors().skip(1).find(|parent| parent.exists());
+    let attempt = |parent| {
+        let probe = tempfile::tempfile_in(parent)?;
+        match probe.metadata()?.dev() == folder.metadata()?.dev() {
+            true => Ok(()),
+            false => Err(std::io::Error::from(ErrorKind::CrossesDevices)),
+        }
+    };
+    (parent
+        .filter(|&parent| parent != folder)
+        .map_or(Ok(()), attempt))
+    .map_err(|cause| Error::io("replace", &target, &cause))
+}
+
 /// Checks that the files are as the transaction read them, and writes their successors.
 pub fn stage(
     folder: &Path,
@@ -92,6 +109,7 @@ pub fn stage(
                 Error::new(SqlState::SERIALIZATION_FAILURE, message).with_hint("Try again.")
             );
         }
+        check_replaceable(folder, &target)?;
         let [before, after] =
             [&file.before, &file.after].map(|content| content.as_ref().map(|content| &content[..]));
         write(
@@ -201,7 +219,7 @@ fn lock(folder: &Path, timeout: Duration) -> Result<File> {
         match file.try_lock() {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(cause)) => return Err(Error::io("lock", folder, &cause)),
-            Err(_) if started.elapsed() > timeout => {
+            Err(_) if !timeout.is_zero() && started.elapsed() > timeout => {
                 return Err(Error::new(
                     SqlState::LOCK_NOT_AVAILABLE,
                     "another transaction is writing the files",

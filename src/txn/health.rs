@@ -14,6 +14,7 @@ use super::repair::{self, Plan};
 use super::subject::Subject;
 use super::{identity, log, with_writer, worker};
 use crate::link::{Link, Source};
+use crate::pg::locks::{Lock, Purpose};
 use crate::pg::shared::{self, Notes};
 use crate::pg::{self, Oid, xact};
 
@@ -25,14 +26,15 @@ const CHECKPOINT_COMMITS: u32 = 5000;
 const CHECKPOINT_MICROS: i64 = 300_000_000;
 
 thread_local! {
-    static NEXT_CHECK: RefCell<HashMap<Oid, Instant>> = RefCell::default();
+    /// When this backend last checked each source, and how long that serves.
+    static LAST_CHECK: RefCell<HashMap<Oid, (Instant, Duration)>> = RefCell::default();
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     /// Nobody has looked since the server started.
     Unknown,
-    /// Made since then, and never written.
+    /// Made since then, and no write to it is complete.
     New,
     Sound,
     /// A commit or a rollback is unfinished.
@@ -151,6 +153,11 @@ pub fn publish(server: Oid, before: &Notes, health: Health, witness: i64) {
 
 /// Notes a finished commit, with its serial if the source can be asked about it.
 pub fn acknowledged(server: Oid, serial: Option<i64>) {
+    // The commit has looked for the witness, as a reader's check would.
+    if serial.is_some() {
+        LAST_CHECK
+            .with_borrow_mut(|last| last.get_mut(&server).map(|last| last.0 = Instant::now()));
+    }
     let now = log::now();
     let due = with_notes(server, |notes| {
         notes.witness = serial.unwrap_or(0);
@@ -170,17 +177,31 @@ pub fn acknowledged(server: Oid, serial: Option<i64>) {
     }
 }
 
+/// Notes that the transaction that attached a source has ended there, unless it left a doubt.
+pub fn established(server: Oid) {
+    with_notes(server, |notes| {
+        if Health::of(notes) == Health::New {
+            notes.health = Health::Sound as u8;
+        }
+    });
+}
+
 /// Finishes what is decided, warns if the source lacks transactions, and gives its witness.
 pub fn before_reading(link: &Rc<Link>) -> Result<Option<i64>> {
     let (source, server) = (&link.source, link.source.server);
-    if xact::is_standby() || xact::is_parallel() {
+    if xact::is_standby() {
         return Ok(None);
     }
     let known = notes(server);
     let is_due = || {
-        NEXT_CHECK.with_borrow(|next| next.get(&server).is_none_or(|next| Instant::now() >= *next))
+        LAST_CHECK.with_borrow(|last| {
+            last.get(&server)
+                .is_none_or(|(time, spacing)| time.elapsed() >= *spacing)
+        })
     };
     let wanted = match Health::of(&known) {
+        // A look needs fresh snapshots. The witness still guards a later write.
+        _ if xact::is_parallel() => false,
         Health::New => false,
         Health::Sound => known.witness != 0 && is_due(),
         Health::Unsettled => true,
@@ -202,7 +223,7 @@ pub fn before_reading(link: &Rc<Link>) -> Result<Option<i64>> {
             return Err(error);
         }
         let spacing = (started.elapsed() * CHECK_SPACING).min(LONGEST_SPACING);
-        NEXT_CHECK.with_borrow_mut(|next| next.insert(server, Instant::now() + spacing));
+        LAST_CHECK.with_borrow_mut(|last| last.insert(server, (Instant::now(), spacing)));
     }
     let known = if wanted { notes(server) } else { known };
     if Health::of(&known).is_stuck() || Health::of(&known) == Health::Unsettled {
@@ -232,8 +253,12 @@ fn recover(source: &Source) -> Result<()> {
 }
 
 /// Refuses a source that is not where the log left it.
-pub fn before_writing(source: &Source) -> Result<()> {
+pub fn before_writing(source: &Source, protocol: &Protocol) -> Result<()> {
     if get(source.server) != Health::Sound {
+        if *protocol == Protocol::TwoPhase {
+            // The transaction that attached it has not prepared, so it may lose its row locks.
+            Lock::new(Purpose::Commit, source.server, 0).outwait();
+        }
         recover(source)?;
     }
     match get(source.server) {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use vdb_commit::names;
 use vdb_model::{Error, Result, SqlState, Value};
 
 use super::health::{self, Health};
@@ -74,7 +75,10 @@ pub fn copy_error(source: &Source) -> Error {
 
 /// Starts a server's history, and gives its id.
 pub fn register(server: Oid, name: &str) -> u128 {
-    let id = xact::random_id();
+    register_as(xact::random_id(), server, name)
+}
+
+fn register_as(id: u128, server: Oid, name: &str) -> u128 {
     let row = [
         log::uuid(id),
         Value::text(name),
@@ -90,7 +94,7 @@ pub fn register(server: Oid, name: &str) -> u128 {
 
 /// Notes a server that was just made, and so has nothing to recover.
 pub fn created(server: Oid, name: &str) {
-    register(server, name);
+    register_as(names::source(super::id(), server.to_u32()), server, name);
     health::reset(server, Health::New);
 }
 
@@ -129,4 +133,19 @@ pub fn adopt(source: &Source, id: u128) {
         "UPDATE vdb.log_source SET server = $2, owner = $3 WHERE id = $1::uuid",
         &row,
     );
+}
+
+/// Keeps the name of the branches that an adopted source still holds. It takes a row of
+/// `vdb.log_source` that has no server, and the source's id for a name.
+pub fn keep_predecessor(identity: Identity) {
+    log::execute(
+        "INSERT INTO vdb.log_source (name, owner) VALUES ($1::uuid::text, $2)",
+        &[log::uuid(identity.id), Value::Int(identity.owner as i64)],
+    );
+}
+
+pub fn predecessors(id: u128) -> impl Iterator<Item = u64> {
+    let sql = "SELECT owner FROM vdb.log_source WHERE server IS NULL AND name = $1::uuid::text";
+    let rows = log::query(sql, &[log::uuid(id)]).into_iter();
+    rows.map(|row| log::number(&row[0]) as u64)
 }

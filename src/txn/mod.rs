@@ -9,18 +9,22 @@ mod files;
 pub mod health;
 pub mod identity;
 pub mod log;
+pub mod overlap;
 mod part;
 mod queue;
 pub mod repair;
 mod replay;
+mod replay_bulk;
 pub mod resolve;
 pub mod settings;
+pub mod strays;
 pub mod subject;
 pub mod verify;
 pub mod worker;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 use vdb_commit::names;
 use vdb_model::write::Writer;
@@ -129,6 +133,19 @@ fn level() -> u32 {
     backend::nest_level() as u32
 }
 
+/// How long to wait for a source where nobody may be there to cancel. A time-out of 0 is no limit.
+fn patience(source: &Source) -> Duration {
+    let limits = [source.config.connect_timeout, source.config.lock_timeout];
+    let bounded = |limit: Duration| {
+        if limit.is_zero() {
+            Duration::from_secs(10)
+        } else {
+            limit
+        }
+    };
+    limits.map(bounded).iter().sum()
+}
+
 /// Runs `work` on a link's writer.
 fn with_writer<T>(link: &Link, work: impl FnOnce(&mut dyn Writer) -> Result<T>) -> Result<T> {
     link.call(|session| {
@@ -161,6 +178,10 @@ pub fn end(committed: bool) {
     commit::end(&PARTS.take(), committed);
     ID.set(None);
     link::end_transaction();
+}
+
+pub fn before_release() {
+    parts().iter().for_each(|part| part.before_release(level()));
 }
 
 pub fn release_savepoint() {

@@ -8,11 +8,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use vdb_commit::journal::Journal;
+use vdb_commit::names;
 use vdb_commit::record::{self, Operation};
 use vdb_model::interrupt::Interrupt;
 use vdb_model::write::{Outcome, Protocol, Writer};
 use vdb_model::{Action, Branch, Error, Result, SqlState, Value};
 
+use super::overlap::Writers;
 use super::queue::{Bulk, Queue, Rows, Target};
 use super::{health, identity, level, log, with_writer};
 use crate::link::Link;
@@ -26,9 +28,21 @@ pub struct Writing {
     pub protocol: Protocol,
     /// Whether the log keeps the rows.
     pub logged: bool,
+    /// Whether this transaction attached the source.
+    pub attached: bool,
 }
 
 impl Writing {
+    /// Whether the source could prepare, but must not.
+    pub fn forgoes_prepare(&self) -> bool {
+        self.attached && self.protocol == Protocol::TwoPhase
+    }
+
+    /// Whether the source rolls back by itself if the connection is lost before the commit.
+    pub fn is_one_phase(&self) -> bool {
+        self.protocol == Protocol::OnePhase || self.forgoes_prepare()
+    }
+
     pub fn is_marked(&self) -> bool {
         self.logged && !matches!(self.protocol, Protocol::Files(_))
     }
@@ -41,12 +55,15 @@ pub struct Part {
     pub witness: Option<i64>,
     writing: OnceCell<Writing>,
     queues: RefCell<Vec<Queue>>,
+    writers: Writers,
     pub journal: RefCell<Journal>,
     /// The nesting level that each of the source's savepoints undoes. Its id is its place, from 1.
     /// They are set only when a level first writes.
     savepoints: RefCell<Vec<u32>>,
     /// Whether the source has savepoints beyond those, to be released before it gets another.
     stale_savepoints: Cell<bool>,
+    /// Whether a level whose release has begun stored records that must outlive it.
+    holds_parents_records: Cell<bool>,
     /// The outermost level that has written.
     written: Cell<Option<u32>>,
     /// The level of an insert that the source has yet to answer.
@@ -63,9 +80,11 @@ impl Part {
             witness,
             writing: OnceCell::new(),
             queues: RefCell::default(),
+            writers: Writers::default(),
             journal: RefCell::default(),
             savepoints: RefCell::default(),
             stale_savepoints: Cell::new(false),
+            holds_parents_records: Cell::new(false),
             written: Cell::new(None),
             in_flight: Cell::new(None),
             failure: RefCell::new(None),
@@ -87,12 +106,13 @@ impl Part {
         }
         let source = &self.link.source;
         let id = identity::for_writing(source)?;
-        health::before_writing(source)?;
         let protocol = with_writer(&self.link, |writer| Ok(writer.protocol()))?;
+        health::before_writing(source, &protocol)?;
         let writing = Writing {
             source: id,
             branch: super::branch_name(&self.link),
             logged: log::keeps_rows(source)?,
+            attached: names::attached_by(id, super::id()),
             protocol,
         };
         if !writing.logged && writing.protocol != Protocol::TwoPhase {
@@ -103,6 +123,15 @@ impl Part {
                 ))
                 .with_detail("Only the log could finish its commits after a crash.")
                 .with_hint("Drop the server's option redo_log."));
+        }
+        if !writing.logged && writing.attached {
+            return Err(source
+                .blame(Error::new(
+                    SqlState::WRONG_STATE,
+                    "with redo_log off, the transaction that attaches a source cannot write to it",
+                ))
+                .with_detail("After a crash, nothing would be left to finish its commit with.")
+                .with_hint("Commit the attach first."));
         }
         with_writer(&self.link, |writer| {
             writer.begin(&writing.branch, writing.is_marked())
@@ -118,16 +147,18 @@ impl Part {
             .map_or(Ok(()), |(_, error)| Err(error.clone()))
     }
 
+    fn lost_write(&self) -> Error {
+        self.link.source.blame(Error::new(
+            SqlState::IN_FAILED_TRANSACTION,
+            "an earlier write of this transaction was lost",
+        ))
+    }
+
     /// Runs `work` for `level`, which must fail even if a deeper level catches the error.
     fn on_behalf_of<T>(&self, level: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check()?;
         // A raised error skips what follows `work`, so the failure is noted beforehand.
-        let lost = Error::new(
-            SqlState::IN_FAILED_TRANSACTION,
-            "an earlier write of this transaction was lost",
-        );
-        self.failure
-            .replace(Some((level, self.link.source.blame(lost))));
+        self.failure.replace(Some((level, self.lost_write())));
         let result = work();
         self.failure
             .replace(result.as_ref().err().map(|error| (level, error.clone())));
@@ -160,6 +191,27 @@ impl Part {
                 writer.release(id)?;
             }
             writer.savepoint(id).map(|()| id)
+        })
+    }
+
+    /// Fails if the source's transaction, and so its locks, were lost.
+    pub(super) fn confirm_locks(&self) -> Result<()> {
+        let id = self.set_savepoint()?;
+        with_writer(&self.link, |writer| {
+            writer.rollback_to(id).and_then(|()| writer.settle())
+        })
+    }
+
+    /// Whether the source would store a target's row just as it is given.
+    pub fn stores_as_given(
+        &self,
+        target: &Target,
+        columns: &[usize],
+        new: &[Value<'_>],
+    ) -> Result<bool> {
+        let rows = Rows::of_new(columns, new);
+        with_writer(&self.link, |writer| {
+            writer.stores_as_given(&target.table, rows.change(target))
         })
     }
 
@@ -211,7 +263,9 @@ impl Part {
     /// the filter since the scan, it is undone and the rows are left to be sent one by one.
     pub fn send_in_bulk(&self, target: &Rc<Target>, bulk: &Bulk, rows: usize) -> Result<()> {
         let is_whole = |queue: &Queue| Rc::ptr_eq(&queue.target, target) && queue.rows == rows;
-        if !matches!(&self.queues.borrow()[..], [queue] if is_whole(queue)) {
+        if !matches!(&self.queues.borrow()[..], [queue] if is_whole(queue))
+            || self.writers.overtook(target)
+        {
             return Ok(());
         }
         self.settle()?;
@@ -225,7 +279,7 @@ impl Part {
             return with_writer(&self.link, |writer| writer.rollback_to(id));
         }
         let mut queue = self.queues.borrow_mut().remove(0);
-        self.note_written(queue.level);
+        self.note_written(target, queue.level);
         while let Some(rows) = queue.pop()? {
             self.record(target, queue.level, &rows, &Outcome::default());
         }
@@ -266,7 +320,8 @@ impl Part {
 
     fn apply(&self, target: &Target, level: u32, rows: &Rows) -> Result<Outcome> {
         let change = rows.change(target);
-        self.note_written(level);
+        self.writers.check(&self.link, target, change)?;
+        self.note_written(target, level);
         self.in_flight.set(Some(level));
         let returning = target.returning && target.operation != Operation::Delete;
         let outcome = with_writer(&self.link, |writer| {
@@ -283,11 +338,24 @@ impl Part {
                 .with_detail("A trigger at the source or the same statement has changed or kept them, or a column that identifies them is declared with a type that alters its values.")
                 .with_hint("Give the table a key, and declare its columns with the source's types."));
         }
+        if outcome.count > rows.len()
+            && !target.layout.key.is_empty()
+            && target.operation != Operation::Insert
+        {
+            let message = format!("the key of \"{}\" is not unique", target.table.name);
+            return Err(self
+                .link
+                .source
+                .blame(Error::new(SqlState(*b"21000"), message))
+                .with_detail("Writing a row by its key would have changed other rows too.")
+                .with_hint("Set the option key on columns that tell all rows apart, or on none."));
+        }
         self.record(target, level, rows, &outcome);
         Ok(outcome)
     }
 
-    fn note_written(&self, level: u32) {
+    fn note_written(&self, target: &Target, level: u32) {
+        self.writers.note(target);
         self.written
             .set(self.written.get().or(Some(level)).min(Some(level)));
     }
@@ -346,8 +414,17 @@ impl Part {
         Ok(())
     }
 
+    /// Stores the records of a level that is about to be released, and its parent's, if they have
+    /// piled up. A parent that only ever writes through inner levels has no other chance to.
+    pub(super) fn before_release(&self, level: u32) {
+        let chunks = self.journal.borrow_mut().overflow(level - 1);
+        self.holds_parents_records.set(!chunks.is_empty());
+        log::insert_chunks(super::id(), self.number, &chunks);
+    }
+
     /// Hands what `level` did to its parent.
     pub(super) fn release(&self, level: u32) {
+        self.holds_parents_records.set(false);
         let inherit = |at: u32| at.min(level - 1);
         self.journal.borrow_mut().release(level);
         self.written.set(self.written.get().map(inherit));
@@ -378,6 +455,9 @@ impl Part {
             .set(self.in_flight.get().filter(|&at| at < level));
         self.queues.borrow_mut().retain(|queue| queue.level < level);
         self.failure.borrow_mut().take_if(|(at, _)| *at >= level);
+        if self.holds_parents_records.take() {
+            self.failure.replace(Some((1, self.lost_write())));
+        }
         if self
             .savepoints
             .borrow_mut()
@@ -407,7 +487,7 @@ impl Part {
 
     /// How long to wait for the source where no cancel can end the wait.
     pub(super) fn patience(&self) -> Duration {
-        self.link.source.config.connect_timeout + self.link.source.config.lock_timeout
+        super::patience(&self.link.source)
     }
 
     /// Runs `work` for at most `limit`, and closes the session if it fails.

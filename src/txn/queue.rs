@@ -21,6 +21,8 @@ pub struct Target {
     pub operation: Operation,
     pub skip_conflicts: bool,
     pub returning: bool,
+    /// When the statement began, by [`overlap::tick`](super::overlap::tick).
+    pub began: u64,
 }
 
 /// An UPDATE or DELETE as the source could run it by itself.
@@ -38,6 +40,17 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// One row's new values alone.
+    pub fn of_new(columns: &[usize], row: &[Value<'_>]) -> Self {
+        let mut new = Batch::new(columns.len());
+        new.push_row(columns.iter().map(|&at| row[at].clone()));
+        Self {
+            columns: columns.to_vec(),
+            old: Batch::default(),
+            new,
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.old.len().max(self.new.len())
     }

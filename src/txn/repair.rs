@@ -10,7 +10,7 @@ use vdb_model::{Branch, Error, Result, SqlState, Value};
 use super::files::{self, Redo};
 use super::health::{self, Health};
 use super::subject::{self, Look, Subject};
-use super::{fault, log, replay, with_writer};
+use super::{fault, log, replay};
 use crate::link::Link;
 
 /// How long a source may take to notice that the connection that prepared a branch is gone.
@@ -82,7 +82,7 @@ impl Subject {
         // A commit that is still under way may have left a doubt that this look did not judge.
         let premature = health == Health::Sound
             && !look.diagnosis.complete
-            && health::get(server) == Health::Unsettled;
+            && matches!(health::get(server), Health::Unsettled | Health::New);
         if keeps_conflict || premature {
             return;
         }
@@ -101,7 +101,7 @@ impl Subject {
     }
 
     /// Commits or rolls back a branch; false if someone else did.
-    fn finish(&self, branch: &Branch, txn: u128, commit: bool) -> Result<bool> {
+    pub(super) fn finish(&self, branch: &Branch, txn: u128, commit: bool) -> Result<bool> {
         if let Protocol::Files(folder) = &self.protocol {
             return match commit {
                 true => files::redo(
@@ -116,7 +116,7 @@ impl Subject {
             }
             .map(|()| true);
         }
-        let attempt = |link: &Link| with_writer(link, |writer| writer.finish(branch, commit));
+        let attempt = |link: &Link| subject::promptly(link, |writer| writer.finish(branch, commit));
         let is_refusal = |result: &Result<bool>| {
             result
                 .as_ref()
@@ -222,7 +222,9 @@ pub fn run(subject: &Subject, plan: &Plan, report: &mut Report<'_>) -> Result<He
                 if asked { Health::Behind } else { health },
             );
         }
-        if health == Health::Behind && subject.protocol == Protocol::OnePhase && !plan.dry_run {
+        let last = look.survey.entries.last();
+        let unprepared = last.is_some_and(|entry| !look.survey.prepares(entry.txn));
+        if health == Health::Behind && subject.marked && unprepared && !plan.dry_run {
             // If replay stops short of the last entry, that must not pass for an interrupted commit.
             let sql =
                 "UPDATE vdb.log_source SET checkpoint = $2 WHERE id = $1::uuid AND checkpoint < $2";

@@ -1,20 +1,21 @@
 //! Redoes logged transactions at a source that lacks them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use vdb_commit::compare::{fingerprint, same};
 use vdb_commit::documents;
 use vdb_commit::record::{Layout, Operation, Record};
-use vdb_model::write::{Change, Marker, Protocol};
+use vdb_model::write::{Change, Marker, Outcome, Protocol};
 use vdb_model::{Batch, Error, Generated, Result, SqlState, Table, Value};
 
 use super::files::{self, Redo};
 use super::log::{self, Stored};
 use super::repair::{self, Finding, Plan, Report};
 use super::subject::{Look, Subject};
-use super::{fault, verify, with_writer};
+use super::{fault, replay_bulk, settings, verify, with_writer};
 use crate::link::Link;
 use crate::pg::{self, Oid};
 
@@ -30,7 +31,7 @@ impl Progress {
     }
 
     pub fn tick(&mut self, message: impl FnOnce() -> String) {
-        if self.0.elapsed() >= Duration::from_secs(5) {
+        if self.0.elapsed() >= settings::progress_interval() {
             self.0 = Instant::now();
             pg::notice(message());
         }
@@ -48,12 +49,12 @@ pub enum Mode {
 
 /// The source's word on the tables that records name.
 #[derive(Default)]
-pub struct Tables(HashMap<Layout, Rc<Table>>);
+pub struct Tables(HashMap<Layout, Arc<Table>>);
 
 impl Tables {
-    pub fn get(&mut self, link: &Link, layout: &Layout) -> Result<Rc<Table>> {
+    pub fn get(&mut self, link: &Link, layout: &Layout) -> Result<Arc<Table>> {
         if let Some(table) = self.0.get(layout) {
-            return Ok(Rc::clone(table));
+            return Ok(Arc::clone(table));
         }
         let mut table = layout.table();
         let logged_key = table.primary_key.clone();
@@ -64,8 +65,8 @@ impl Tables {
                 .and_then(|()| session.inspect(&mut table))
         })?;
         table.primary_key = logged_key.or(table.primary_key);
-        Ok(Rc::clone(
-            self.0.entry(layout.clone()).or_insert(Rc::new(table)),
+        Ok(Arc::clone(
+            self.0.entry(layout.clone()).or_insert(Arc::new(table)),
         ))
     }
 }
@@ -140,6 +141,8 @@ pub struct Replayer<'a> {
     tables: Tables,
     /// If set, only these tables are written.
     only: Option<HashSet<(Option<String>, String)>>,
+    /// The columns that triggers have set otherwise than the log says.
+    restamped: HashMap<Layout, BTreeSet<usize>>,
     progress: Progress,
     rows: usize,
 }
@@ -156,6 +159,9 @@ pub fn run(subject: &Subject, look: &Look, plan: &Plan, report: &mut Report<'_>)
     let Some(first) = missing.iter().copied().chain(since).min() else {
         return Ok(true);
     };
+    if !plan.dry_run {
+        mark_skipped(subject, look)?;
+    }
     let mut replayer = Replayer::new(
         subject,
         if since.is_some() {
@@ -218,6 +224,7 @@ pub fn run(subject: &Subject, look: &Look, plan: &Plan, report: &mut Report<'_>)
             }
         }
     }
+    replayer.report_restamped(report);
     Ok(true)
 }
 
@@ -229,6 +236,7 @@ impl<'a> Replayer<'a> {
             links: HashMap::new(),
             tables: Tables::default(),
             only: None,
+            restamped: HashMap::new(),
             progress: Progress::new(),
             rows: 0,
         }
@@ -337,15 +345,16 @@ impl<'a> Replayer<'a> {
         // The source's own constraints tell whether an insert conflicts.
         let blind = record.operation == Operation::Insert
             && (self.mode == Mode::Stop || layout.key.is_empty());
-        if blind && record.columns.iter().all(writable) {
+        if blind && record.sent.is_none() && record.columns.iter().all(writable) {
             let change = Change::Insert {
                 columns: &record.columns,
                 new: &record.new,
                 skip_conflicts: false,
             };
-            return with_writer(link, |writer| {
-                writer.apply(&table, change, false).map(|_| ())
-            });
+            return self.write(link, &table, record, change, 0..record.len());
+        }
+        if replay_bulk::redo(link, &table, record)? {
+            return Ok(());
         }
         let (key, width) = (layout.identity(), layout.columns.len());
         let rows: Vec<_> = (0..record.len())
@@ -367,8 +376,9 @@ impl<'a> Replayer<'a> {
             &all
         };
         // A column that the source would stamp anew keeps its logged value.
+        let assigned = record.sent.as_ref().map_or(&record.columns, |sent| &sent.0);
         let stamped = |at: &usize| {
-            given.contains(at) || table.columns[*at].generated == Some(Generated::OnUpdate)
+            assigned.contains(at) || table.columns[*at].generated == Some(Generated::OnUpdate)
         };
         let updated: Vec<_> = all
             .iter()
@@ -377,14 +387,20 @@ impl<'a> Replayer<'a> {
             .collect();
         let [mut deletes, mut olds] = [(); 2].map(|()| Batch::new(width));
         let (mut updates, mut inserts) = (Batch::new(updated.len()), Batch::new(inserted.len()));
-        for ((before, after), sought) in rows.iter().zip(&sought) {
+        let (mut updated_rows, mut inserted_rows) = (Vec::new(), Vec::new());
+        // What a trigger has stamped anew in this replay cannot be as the log remembers it.
+        let restamped = self.restamped.get(layout);
+        let excused = |at: &usize| {
+            !assigned.contains(at) && restamped.is_some_and(|columns| columns.contains(at))
+        };
+        for (row, ((before, after), sought)) in rows.iter().zip(&sought).enumerate() {
             let current = found
                 .as_mut()
                 .and_then(|found| found.take(fingerprint(layout, &key, sought)));
             let matches = |expected: &Option<Vec<Value<'_>>>| match (&current, expected) {
-                (Some(current), Some(expected)) => {
-                    differing(&table, layout, current, expected).is_empty()
-                }
+                (Some(current), Some(expected)) => differing(&table, layout, current, expected)
+                    .iter()
+                    .all(excused),
                 (current, expected) => current.is_none() && expected.is_none(),
             };
             // A cascade of the same transaction may have taken a row that it deletes.
@@ -394,44 +410,137 @@ impl<'a> Replayer<'a> {
             if !matches(before) && self.mode != Mode::Overwrite {
                 return Err(conflict(&table, record, sought, current.as_deref()));
             }
-            match (current, after) {
+            match (
+                current,
+                record.to_send(row, |at| table.columns[at].generated.is_some()),
+            ) {
                 (Some(current), Some(after)) => {
                     olds.push_row(current);
+                    updated_rows.push(row);
                     updates.push_row(updated.iter().map(|&at| after[at].clone()));
                 }
                 (Some(current), None) => deletes.push_row(current),
                 (None, Some(after)) => {
-                    inserts.push_row(inserted.iter().map(|&at| after[at].clone()))
+                    inserts.push_row(inserted.iter().map(|&at| after[at].clone()));
+                    inserted_rows.push(row);
                 }
                 (None, None) => {}
             }
         }
-        let changes = [
-            (deletes.len(), Change::Delete { old: &deletes }),
-            (
-                olds.len() * updated.len(),
-                Change::Update {
-                    columns: &updated,
-                    old: &olds,
-                    new: &updates,
-                },
-            ),
-            (
-                inserts.len(),
-                Change::Insert {
-                    columns: inserted,
-                    new: &inserts,
-                    skip_conflicts: false,
-                },
-            ),
-        ];
-        let mut due = changes.into_iter().filter(|(size, _)| *size > 0);
-        due.try_for_each(|(_, change)| {
-            with_writer(link, |writer| {
-                writer.apply(&table, change, false).map(|_| ())
-            })
-        })
+        if !deletes.is_empty() {
+            self.write(link, &table, record, Change::Delete { old: &deletes }, [])?;
+        }
+        if !olds.is_empty() && !updated.is_empty() {
+            let change = Change::Update {
+                columns: &updated,
+                old: &olds,
+                new: &updates,
+            };
+            self.write(link, &table, record, change, updated_rows)?;
+        }
+        if !inserts.is_empty() {
+            let change = Change::Insert {
+                columns: inserted,
+                new: &inserts,
+                skip_conflicts: false,
+            };
+            self.write(link, &table, record, change, inserted_rows)?;
+        }
+        Ok(())
     }
+
+    /// Makes the change that stands for these rows of a record.
+    fn write(
+        &mut self,
+        link: &Link,
+        table: &Table,
+        record: &Record,
+        change: Change<'_>,
+        rows: impl IntoIterator<Item = usize>,
+    ) -> Result<()> {
+        let outcome = with_writer(link, |writer| writer.apply(table, change, false))?;
+        let columns = restamped(table, record, rows, &outcome);
+        if !columns.is_empty() {
+            self.restamped
+                .entry(record.layout.clone())
+                .or_default()
+                .extend(columns);
+        }
+        let Change::Insert { columns, new, .. } = change else {
+            return Ok(());
+        };
+        for (position, &at) in columns.iter().enumerate() {
+            let values = (0..new.len()).filter_map(|row| new.get(row, position).as_int());
+            if table.columns[at].generated == Some(Generated::Identity)
+                && let Some(highest) = values.max()
+            {
+                with_writer(link, |writer| writer.count_past(table, at, highest))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn report_restamped(&self, report: &mut Report<'_>) {
+        for (layout, columns) in &self.restamped {
+            let names: Vec<_> = columns.iter().map(|&at| &*layout.columns[at].0).collect();
+            let detail = format!(
+                "in replay, the source's triggers gave {} of \"{}\" other values than the log holds. \
+                 vdb_verify() lists the rows; correct them, or accept the source with vdb_resolve()",
+                names.join(", "),
+                layout.name
+            );
+            report(Finding {
+                txn: None,
+                action: "differs",
+                detail,
+            });
+        }
+    }
+}
+
+/// The columns in which the source has now stored these rows of a record otherwise than it once did.
+pub fn restamped(
+    table: &Table,
+    record: &Record,
+    rows: impl IntoIterator<Item = usize>,
+    outcome: &Outcome,
+) -> BTreeSet<usize> {
+    let Some(stored) = &outcome.stored else {
+        return BTreeSet::new();
+    };
+    let differences = (0..stored.len()).zip(rows).flat_map(|(at, row)| {
+        let now: Vec<_> = stored.row(at).collect();
+        record.after(row).map_or_else(Vec::new, |after| {
+            differing(table, &record.layout, &now, &after)
+        })
+    });
+    differences.collect()
+}
+
+/// Writes the markers of the missing entries that a person has skipped, which is all that is left of them.
+fn mark_skipped(subject: &Subject, look: &Look) -> Result<()> {
+    let source = subject.identity.id;
+    let sql = "SELECT txn FROM vdb.log_resolution WHERE source = $1::uuid AND how = 'skip'";
+    let rows = log::query(sql, &[log::uuid(source)]);
+    let skipped: HashSet<_> = rows.iter().filter_map(|row| log::id(&row[0])).collect();
+    let entries = look
+        .diagnosis
+        .missing
+        .iter()
+        .filter(|entry| entry.marked && skipped.contains(&entry.txn));
+    let markers: Vec<_> = entries
+        .map(|entry| Marker {
+            source,
+            serial: entry.serial,
+            txn: entry.txn,
+        })
+        .collect();
+    if markers.is_empty() {
+        return Ok(());
+    }
+    subject.transact(&subject.link, || {
+        with_writer(&subject.link, |writer| writer.mark(&markers))
+    })
 }
 
 fn conflict(

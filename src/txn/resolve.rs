@@ -57,6 +57,13 @@ pub fn accept(subject: &Subject) -> Result<()> {
     } else if look.diagnosis.branches.iter().any(|&(_, commit)| commit) {
         return Err(Health::Unsettled.complaint(subject.source()));
     } else if look.health() != Health::Sound {
+        // This log cannot say what became of them, and the source is taken as it is.
+        for branch in &look.survey.prepared {
+            let txn = names::transaction(branch).unwrap_or_default();
+            if !look.survey.under_way.contains(&names::tag(txn)) {
+                subject.finish(branch, txn, false)?;
+            }
+        }
         id = start_over(subject.source());
         // A backup from before now cannot be brought up to date, and the floor tells such a one.
         let floor = Marker {

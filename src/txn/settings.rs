@@ -1,15 +1,33 @@
 //! The settings of the log and of recovery.
 
+use std::time::Duration;
+
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
 /// In seconds.
 pub static LOG_RETENTION: GucSetting<i32> = GucSetting::<i32>::new(7 * 24 * 3600);
 pub static RECOVERY_WORKER: GucSetting<bool> = GucSetting::<bool>::new(true);
+/// In milliseconds.
+static PROGRESS_INTERVAL: GucSetting<i32> = GucSetting::<i32>::new(5000);
 #[cfg(feature = "fault-points")]
 pub static FAULT_POINT: GucSetting<Option<std::ffi::CString>> =
     GucSetting::<Option<std::ffi::CString>>::new(None);
 
+pub fn progress_interval() -> Duration {
+    Duration::from_millis(PROGRESS_INTERVAL.get() as u64)
+}
+
 pub fn init() {
+    GucRegistry::define_int_guc(
+        c"vdb.progress_interval",
+        c"The time between notices of how far replay and verification have come.",
+        c"",
+        &PROGRESS_INTERVAL,
+        0,
+        i32::MAX,
+        GucContext::Userset,
+        GucFlags::UNIT_MS,
+    );
     GucRegistry::define_int_guc(
         c"vdb.log_retention",
         c"How long the redo log keeps resolved transactions.",

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use vdb_commit::names;
 use vdb_commit::recovery::{Condition, Diagnosis, Entry, PROBES, Probe, Survey};
+use vdb_model::interrupt::Interrupt;
 use vdb_model::write::{Protocol, Writer};
 use vdb_model::{
     Branch, Error, Flow, Isolation, Result, Session, SqlState, Statement, Value, interrupt, thread,
 };
 
 use super::identity::{self, Identity};
-use super::{fault, files, health, log, with_writer};
+use super::{checkpoint, fault, files, health, log, with_writer};
 use crate::link::{Link, Source};
 use crate::pg::locks::{self, Held, Lock, Purpose};
 use crate::pg::shared::Notes;
@@ -53,6 +54,25 @@ pub fn wait_for(limit: Duration, mut done: impl FnMut() -> Result<bool>) -> Resu
         )?;
     }
     Ok(true)
+}
+
+/// Runs a short request, and gives up on a source that has fallen silent, so that it holds up no other.
+pub fn promptly<T>(link: &Link, work: impl FnOnce(&mut dyn Writer) -> Result<T>) -> Result<T> {
+    let (outer, deadline) = (
+        Interrupt::current(),
+        Instant::now() + super::patience(&link.source),
+    );
+    let bounded = Interrupt::new(move || outer.requested() || Instant::now() >= deadline);
+    match bounded.govern(|| with_writer(link, work)) {
+        Err(error) if error.state == SqlState::CANCELED && interrupt::check().is_ok() => {
+            link.disconnect();
+            Err(link.source.blame(Error::new(
+                SqlState::CONNECTION_FAILURE,
+                "it has stopped answering",
+            )))
+        }
+        result => result,
+    }
 }
 
 /// The roles that have a way to a server: its last writer first, then its owner.
@@ -171,7 +191,7 @@ impl Subject {
     /// Becomes the source's one recoverer. Without `wait`, it gives up after the lock time-out.
     pub fn lock(&self, wait: bool) -> Result<Held> {
         let lock = Lock::new(Purpose::Recovery, self.source().server, 0);
-        let mut held = wait.then(|| lock.hold());
+        let mut held = (wait || self.source().config.lock_timeout.is_zero()).then(|| lock.hold());
         wait_for(self.source().config.lock_timeout, || {
             held = held.take().or_else(|| lock.try_hold());
             Ok(held.is_some())
@@ -184,13 +204,19 @@ impl Subject {
         })
     }
 
+    /// The branches of this database, and those that it took over when it was adopted.
     pub fn prepared(&self) -> Result<Vec<Branch>> {
-        let prefix = names::prefix(self.identity.owner);
-        match &self.protocol {
-            Protocol::TwoPhase => with_writer(&self.link, |writer| writer.prepared(&prefix)),
-            Protocol::OnePhase => Ok(Vec::new()),
-            Protocol::Files(folder) => files::prepared(folder, &prefix),
+        let mut branches = match &self.protocol {
+            Protocol::TwoPhase => promptly(&self.link, |writer| writer.prepared(names::FAMILY))?,
+            Protocol::OnePhase => Vec::new(),
+            Protocol::Files(folder) => files::prepared(folder, names::FAMILY)?,
+        };
+        if !branches.is_empty() {
+            let owners = identity::predecessors(self.identity.id).chain([self.identity.owner]);
+            let prefixes: Vec<_> = owners.map(names::prefix).collect();
+            branches.retain(|branch| prefixes.iter().any(|prefix| branch.0.starts_with(prefix)));
         }
+        Ok(branches)
     }
 
     /// The commits that were under way, and still are after a moment.
@@ -219,6 +245,9 @@ impl Subject {
                     [0, 1, 2].map(|at| log::number(&row[at]));
             }
             survey.pruned *= i64::from(self.marked);
+            if survey.floor() < survey.pruned {
+                survey.dropped = checkpoint::dropped(&id);
+            }
             let after = if self.marked {
                 survey.floor()
             } else {
@@ -241,6 +270,7 @@ impl Subject {
     pub fn look(&self) -> Result<Look> {
         let notes = health::notes(self.source().server);
         let mut survey = Survey {
+            source: self.identity.id,
             two_phase: self.protocol != Protocol::OnePhase,
             witness: Some(notes.witness),
             ..Survey::default()
@@ -254,7 +284,7 @@ impl Subject {
                 Probe::StillPrepared => survey.still_prepared = self.prepared()?,
                 Probe::Markers if self.marked => {
                     survey.markers =
-                        with_writer(&self.link, |writer| writer.markers(self.identity.id, 0))?
+                        promptly(&self.link, |writer| writer.markers(self.identity.id, 0))?
                 }
                 Probe::Markers => {}
                 Probe::Log => self.read_log(&mut survey)?,

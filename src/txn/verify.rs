@@ -8,13 +8,17 @@ use vdb_commit::patch;
 use vdb_commit::record::{Layout, Record};
 use vdb_model::write::Protocol;
 use vdb_model::{Action, ForeignKey, Result, SqlState, Table, Value};
+use vdb_seen::Seen;
 
 use super::replay::{self, Found, Progress, Tables};
 use super::subject::{Look, Subject};
 use super::{files, log};
+use crate::pg::backend;
 
 /// So many rows of a table are looked up at once.
 const LOOKUP_ROWS: usize = 2000;
+/// So many answers to whether a parent row exists are kept.
+const KNOWN_PARENTS: usize = 100_000;
 
 type Row = Vec<Value<'static>>;
 
@@ -39,7 +43,8 @@ struct Verifier<'a> {
     subject: &'a Subject,
     tables: Tables,
     /// The rows met so far, newest first, each with the last serial that took its key away.
-    seen: HashMap<u128, i64>,
+    seen: Seen,
+    rows: usize,
     waiting: HashMap<Rc<Layout>, Vec<Expected>>,
     /// The foreign keys of each table, once a difference has made them matter.
     foreign_keys: HashMap<Rc<Layout>, Vec<(ForeignKey, Table)>>,
@@ -90,21 +95,21 @@ pub fn run(
     let first = look.survey.checkpoint + 1;
     let mut held_back = Vec::new();
     let mut release = |held_back: &mut Vec<(u128, Difference)>| {
-        let mut touched = HashSet::new();
+        let mut untouched: HashSet<_> = held_back.iter().map(|(row, _)| *row).collect();
         for entry in log::entries(id, first, i64::MAX, false).filter(|entry| !judged(look, entry)) {
             entry.each_record(false, &mut |record| {
                 let images = (0..record.len())
                     .flat_map(|row| [record.before(row), record.after(row)])
                     .flatten();
-                touched.extend(
-                    images.map(|row| row_id(&record.layout, &record.layout.identity(), &row)),
-                );
+                for row in images {
+                    untouched.remove(&row_id(&record.layout, &record.layout.identity(), &row));
+                }
                 Ok(())
             })?;
         }
         held_back
             .drain(..)
-            .filter(|(row, _)| !touched.contains(row))
+            .filter(|(row, _)| untouched.contains(row))
             .for_each(|(_, difference)| report(difference));
         Ok(())
     };
@@ -167,7 +172,8 @@ fn compare(
     let mut verifier = Verifier {
         subject,
         tables: Tables::default(),
-        seen: HashMap::new(),
+        seen: Seen::new(backend::cache_dir()),
+        rows: 0,
         waiting: HashMap::new(),
         foreign_keys: HashMap::new(),
         parents: HashMap::new(),
@@ -183,7 +189,7 @@ fn compare(
                 format!(
                     "source \"{}\": verified {} rows, down to serial {}",
                     subject.source().name,
-                    verifier.seen.len(),
+                    verifier.rows,
                     entry.serial
                 )
             });
@@ -211,19 +217,16 @@ impl Verifier<'_> {
                 .into_iter()
                 .filter_map(|(present, image)| Some((present, image?)))
             {
+                let first = self.seen.note(id, if present { 0 } else { serial })?;
+                self.rows += usize::from(first);
                 // Without a key, a row that equals a deleted one may well be there.
-                if in_question
-                    && !self.seen.contains_key(&id)
-                    && (present || !layout.key.is_empty())
-                {
+                if in_question && first && (present || !layout.key.is_empty()) {
                     waiting.push(Expected {
                         serial,
                         row: owned(row),
                         present,
                     });
                 }
-                let last_vacated = self.seen.entry(id).or_default();
-                *last_vacated = (*last_vacated).max(if present { 0 } else { serial });
             }
         }
         if waiting.len() < LOOKUP_ROWS {
@@ -312,12 +315,15 @@ impl Verifier<'_> {
                 .take(fingerprint(&parent_layout, &all, &values))
                 .is_some(),
             };
+            if self.parents.len() >= KNOWN_PARENTS {
+                self.parents.clear();
+            }
             self.parents.insert(id, exists);
             if !exists
                 || self
                     .seen
-                    .get(&id)
-                    .is_some_and(|&vacated| vacated >= expected.serial)
+                    .get(id)?
+                    .is_some_and(|vacated| vacated >= expected.serial)
             {
                 explained.extend(columns);
             }

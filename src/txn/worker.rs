@@ -1,21 +1,25 @@
 //! The background worker of a database. It finishes what is decided, makes checkpoints, and exits
 //! when nothing is left to retry.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use vdb_model::{Error, Result, Session, SqlState};
 
 use super::health::{self, Health};
 use super::repair::{self, Plan};
 use super::subject::{self, Subject};
-use super::{checkpoint, identity, log, settings};
+use super::{checkpoint, identity, log, settings, strays};
 use crate::link::Source;
 use crate::pg::locks::{Lock, Purpose};
 use crate::pg::{self, Oid, OrRaise, catalog, worker};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// How long a source that nobody has seen since the start may take to come up. It may hold a branch
+/// that was never decided, of which the log has no trace.
+const START_WAIT: Duration = Duration::from_secs(600);
 /// The database's own notes are kept as those of no server. Its doubts count the calls for a worker.
 const DATABASE: Oid = Oid::INVALID;
 
@@ -25,6 +29,21 @@ pub fn wake() {
     if settings::RECOVERY_WORKER.get() {
         health::doubt(DATABASE);
         worker::launch();
+    }
+}
+
+/// As [`wake`], after a vain wait for a lock at a source: its holder may be a branch that was
+/// prepared only after its connection was lost.
+pub fn wake_after_lock_wait() {
+    thread_local! {
+        static LAST: Cell<Option<Instant>> = const { Cell::new(None) };
+    }
+    if LAST
+        .get()
+        .is_none_or(|last| last.elapsed() >= LONGEST_PAUSE)
+    {
+        LAST.set(Some(Instant::now()));
+        wake();
     }
 }
 
@@ -42,8 +61,8 @@ pub fn run() {
         worker::transaction(|| Lock::new(Purpose::Worker, DATABASE, 0).try_hold())
     {
         let (mut answered, mut pause, mut warned) = (calls(), FIRST_PAUSE, HashSet::new());
-        let mut doubts = HashMap::new();
-        while settings::RECOVERY_WORKER.get() && !round(&mut warned, &mut doubts) {
+        let (mut doubts, started) = (HashMap::new(), Instant::now());
+        while settings::RECOVERY_WORKER.get() && !round(&mut warned, &mut doubts, started) {
             worker::sleep(pause);
             pause = if calls() == answered {
                 (pause * 2).min(LONGEST_PAUSE)
@@ -60,7 +79,7 @@ pub fn run() {
 }
 
 /// Goes over the sources once; false if one is worth another try.
-fn round(warned: &mut HashSet<Oid>, doubts: &mut HashMap<Oid, u32>) -> bool {
+fn round(warned: &mut HashSet<Oid>, doubts: &mut HashMap<Oid, u32>, started: Instant) -> bool {
     let needs_care = |source: &Source| {
         identity::original(source).is_some() && health::get(source.server) != Health::New
     };
@@ -77,6 +96,10 @@ fn round(warned: &mut HashSet<Oid>, doubts: &mut HashMap<Oid, u32>) -> bool {
             if catalog::server_named(&source.name) != Some(source.server) {
                 return;
             }
+            let awaited = session
+                .as_ref()
+                .is_err_and(|error| error.state.0.starts_with(b"08"))
+                && started.elapsed() < START_WAIT;
             if let Err(error) = session.and_then(|session| tend(source, session))
                 && warned.insert(source.server)
             {
@@ -87,7 +110,7 @@ fn round(warned: &mut HashSet<Oid>, doubts: &mut HashMap<Oid, u32>) -> bool {
             let now = health::notes(source.server).doubts;
             done &= doubts.insert(source.server, now).unwrap_or(0) == now;
             done &= match health::get(source.server) {
-                Health::Unknown => !subject::has_entries(&source.name, true),
+                Health::Unknown => !awaited && !subject::has_entries(&source.name, true),
                 health => health != Health::Unsettled,
             };
         });
@@ -95,6 +118,7 @@ fn round(warned: &mut HashSet<Oid>, doubts: &mut HashMap<Oid, u32>) -> bool {
     };
     subject::each_connected(&sources, &mut visit).or_raise();
     worker::transaction(checkpoint::prune_retired);
+    worker::transaction(strays::sweep);
     done
 }
 
@@ -113,7 +137,7 @@ fn tend(source: &Source, session: Box<dyn Session>) -> Result<()> {
         pg::warn(&source.blame(Error::new(SqlState(*b"01000"), message)));
     })?;
     match health {
-        Health::Sound => checkpoint::run(&subject).map(|_| ()),
+        Health::Sound => checkpoint::run(&subject, false).map(|_| ()),
         stuck if stuck.is_stuck() => Err(stuck.complaint(source)),
         _ => Ok(()),
     }

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import psycopg
 
+from harness.basex import BaseX
 from harness.files import give, new_folder
 from harness.mysql import MySQLSession
 from harness.postgres import Postgres, Session
@@ -75,22 +76,24 @@ class SqlBooks(Books):
         wait_until(lambda: self.session.value(f"SELECT count(*) FROM {sessions}") == 1, "lost connections to end")
 
 
-class XmlBooks(Books):
-    """Two files, so that a commit has two renames."""
+class DocumentBooks(Books):
+    """Two documents, so that a commit changes two. The element `transfer` must repeat to be a table."""
 
-    def __init__(self) -> None:
-        self.folder = new_folder()
-        self.url = f"xml://{self.folder}"
-        accounts = "".join(f'  <account id="{id}" balance="{OPENING}"/>\n' for id in ACCOUNTS)
-        (self.folder / "accounts.xml").write_text(f"<accounts>\n{accounts}</accounts>\n")
-        # The element must repeat to be a table.
-        (self.folder / "transfers.xml").write_text(
-            '<transfers>\n  <transfer id="-2"/>\n  <transfer id="-1"/>\n</transfers>\n'
-        )
-        give(self.folder)
+    documents = (
+        (
+            "accounts.xml",
+            "<accounts>\n"
+            + "".join(f'  <account id="{id}" balance="{OPENING}"/>\n' for id in ACCOUNTS)
+            + "</accounts>\n",
+        ),
+        ("transfers.xml", '<transfers>\n  <transfer id="-2"/>\n  <transfer id="-1"/>\n</transfers>\n'),
+    )
 
-    def _numbers(self, file: str, attribute: str) -> list[int]:
-        return [int(element.attrib[attribute]) for element in ElementTree.parse(self.folder / file).getroot()]
+    def read(self, name: str) -> str:
+        raise NotImplementedError
+
+    def _numbers(self, name: str, attribute: str) -> list[int]:
+        return [int(element.attrib[attribute]) for element in ElementTree.fromstring(self.read(name))]
 
     def balances(self) -> list[int]:
         return self._numbers("accounts.xml", "balance")
@@ -98,8 +101,40 @@ class XmlBooks(Books):
     def transfers(self) -> list[int]:
         return sorted(id for id in self._numbers("transfers.xml", "id") if id >= 0)
 
+
+class XmlBooks(DocumentBooks):
+    def __init__(self) -> None:
+        self.folder = new_folder()
+        self.url = f"xml://{self.folder}"
+        for name, text in self.documents:
+            (self.folder / name).write_text(text)
+        give(self.folder)
+
+    def read(self, name: str) -> str:
+        return (self.folder / name).read_text()
+
     def prepared(self) -> list[object]:
         return list(self.folder.glob(".*staged"))
+
+
+class BaseXBooks(DocumentBooks):
+    """Reached at `port`, which may be a proxy's."""
+
+    def __init__(self, server: BaseX, port: int) -> None:
+        self.server, self.url = server, f"basex://admin:admin@127.0.0.1:{port}/books"
+        self._command("CREATE DB books")
+        for name, text in self.documents:
+            self._command(f"XQUERY db:replace('books', '{name}', parse-xml('{text}'))")
+
+    def _command(self, text: str) -> str:
+        with contextlib.closing(self.server.connect()) as session:
+            return session.command(text)
+
+    def read(self, name: str) -> str:
+        return self._command(f"XQUERY db:open('books', '{name}')")
+
+    def await_disconnects(self) -> None:
+        wait_until(lambda: self._command("SHOW SESSIONS").startswith("1 "), "lost connections to end")
 
 
 class Stopped:

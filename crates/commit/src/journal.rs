@@ -16,7 +16,8 @@ pub struct Chunk {
 pub struct Journal {
     chunks: Vec<(u32, Chunk)>,
     next: i32,
-    spilled: bool,
+    /// The highest number that was handed out. Records on either side of it must stay apart.
+    spilled: Option<i32>,
 }
 
 impl Journal {
@@ -31,7 +32,7 @@ impl Journal {
         &mut self.chunks.last_mut().expect("just pushed").1.bytes
     }
 
-    /// The chunks that `level`, the innermost, should store now.
+    /// The chunks of `level` and those within it, if they should be stored now.
     pub fn overflow(&mut self, level: u32) -> Vec<Chunk> {
         let own = self.chunks.partition_point(|(at, _)| *at < level);
         let sizes = self.chunks[own..]
@@ -40,7 +41,11 @@ impl Journal {
         if sizes.sum::<usize>() < CHUNK_BYTES {
             return Vec::new();
         }
-        self.spilled = true;
+        self.spilled = self
+            .chunks
+            .last()
+            .map(|(_, chunk)| chunk.number)
+            .max(self.spilled);
         self.chunks.drain(own..).map(|(_, chunk)| chunk).collect()
     }
 
@@ -49,7 +54,7 @@ impl Journal {
         let own = self.chunks.partition_point(|(at, _)| *at < level);
         for (_, chunk) in self.chunks.split_off(own) {
             match self.chunks.last_mut() {
-                Some((at, last)) if *at == level - 1 && !self.spilled => {
+                Some((at, last)) if *at == level - 1 && Some(last.number) > self.spilled => {
                     last.bytes.extend(chunk.bytes);
                     last.number = chunk.number;
                 }
@@ -67,7 +72,7 @@ impl Journal {
     /// What is left: `Ok` with all of the records if none were handed out, else more chunks.
     pub fn finish(self) -> Result<Vec<u8>, Vec<Chunk>> {
         let chunks = self.chunks.into_iter().map(|(_, chunk)| chunk);
-        if self.spilled {
+        if self.spilled.is_some() {
             return Err(chunks.collect());
         }
         Ok(chunks.map(|chunk| chunk.bytes).collect::<Vec<_>>().concat())

@@ -2,9 +2,12 @@
 
 use vdb_model::Branch;
 
+/// What all branches start with.
+pub const FAMILY: &str = "vdb_";
+
 /// What the branches of one source of one database start with. `owner` differs in a copy.
 pub fn prefix(owner: u64) -> String {
-    format!("vdb_{owner:016x}_")
+    format!("{FAMILY}{owner:016x}_")
 }
 
 /// The name of part `part` of a transaction.
@@ -20,6 +23,18 @@ pub fn transaction(branch: &Branch) -> Option<u128> {
 /// What a lock has room for of a transaction's id. A clash only makes recovery wait for a stranger.
 pub fn tag(txn: u128) -> u32 {
     txn as u32
+}
+
+/// The id of a source that a transaction attaches. It shares all but its first 32 bits with the
+/// transaction's, so the log shows which entry that is.
+pub fn source(txn: u128, server: u32) -> u128 {
+    txn ^ (u128::from(server) << 96)
+}
+
+/// Whether this transaction attached the source. Such a one does not prepare there, since a crash
+/// would take away the server through which to find the branch.
+pub fn attached_by(source: u128, txn: u128) -> bool {
+    (source ^ txn) << 32 == 0
 }
 
 #[cfg(test)]

@@ -62,7 +62,7 @@ fn next_anchor(before: &[u8], after: &[u8]) -> (usize, usize) {
 /// Applies a patch to the content that it was made from.
 pub fn apply(mut before: &[u8], mut patch: &[u8]) -> Result<Vec<u8>> {
     let mut after = Vec::with_capacity(before.len());
-    take_versioned::<()>(&mut patch)?;
+    take_versioned::<()>(&mut patch, VERSION)?;
     while !patch.is_empty() {
         let (kept, dropped, added): (usize, usize, usize) = take(&mut patch)?;
         after.extend_from_slice(before.split_off(..kept).ok_or_else(damaged)?);

@@ -3,6 +3,9 @@
 //! The log is a run of records. A record is the format's version (one byte), a [`Header`] in
 //! postcard, then for each row its old values (all columns; not for an insert) and its new values
 //! (`Header::columns`). A value is a tag and, by the tag, a postcard number or string.
+//!
+//! A record is of version 2 only if the source stored something else than it was sent. It then ends
+//! with the columns that were sent and, for each row, their values.
 
 use std::borrow::Cow;
 
@@ -10,8 +13,12 @@ use serde::{Deserialize, Serialize};
 use vdb_model::write::{Change, Outcome};
 use vdb_model::{Batch, Cell, Column, Error, Key, Options, Result, SqlState, Table, Type, Value};
 
-/// The version that this build writes and reads.
+use crate::compare::same;
+
+/// The version of all that needs no later one.
 pub const VERSION: u8 = 1;
+/// The version of a record with [`Record::sent`], and the latest that this build reads.
+const WITH_SENT: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Operation {
@@ -102,6 +109,9 @@ pub struct Record {
     pub old: Batch,
     /// No rows for a delete.
     pub new: Batch,
+    /// The columns and values that the source made `new` from, if it altered a value or set more
+    /// columns of an update. Its triggers will do so again.
+    pub sent: Option<(Vec<usize>, Batch)>,
 }
 
 impl Record {
@@ -127,6 +137,19 @@ impl Record {
         let mut values = self.before(row).unwrap_or_else(blank);
         for (&at, value) in self.columns.iter().zip(self.new.row(row)) {
             values[at] = value;
+        }
+        Some(values)
+    }
+
+    /// The whole row to send so that it becomes so again. What the source filled in for a NULL, or
+    /// in a column that it `generates`, is sent as it was stored.
+    pub fn to_send(&self, row: usize, generates: impl Fn(usize) -> bool) -> Option<Vec<Value<'_>>> {
+        let mut values = self.after(row)?;
+        if let Some((columns, sent)) = &self.sent {
+            let given = columns.iter().zip(sent.row(row));
+            for (&at, value) in given.filter(|(at, value)| !value.is_null() && !generates(**at)) {
+                values[at] = value;
+            }
         }
         Some(values)
     }
@@ -156,7 +179,17 @@ pub fn encode(layout: &Layout, change: Change<'_>, outcome: &Outcome, out: &mut 
         columns,
         rows: stored.or(new).or(old).map_or(0, Batch::len),
     };
-    out.push(VERSION);
+    let sent = new.zip(stored).filter(|(new, stored)| {
+        let altered = |row| {
+            given.iter().zip(new.row(row)).any(|(&at, value)| {
+                !value.is_null() && !same(&stored.get(row, at), &value, &layout.columns[at].1)
+            })
+        };
+        // Where rows were skipped, it is not known which.
+        new.len() == stored.len()
+            && (old.is_some() && header.columns.len() > given.len() || (0..new.len()).any(altered))
+    });
+    out.push(if sent.is_some() { WITH_SENT } else { VERSION });
     postcard::to_io(&header, &mut *out).expect("a vector takes any header");
     for row in 0..header.rows {
         if let Some(old) = old {
@@ -166,6 +199,12 @@ pub fn encode(layout: &Layout, change: Change<'_>, outcome: &Outcome, out: &mut 
             let cells = stored.cells(row);
             (header.columns.iter()).for_each(|&at| put(stored, cells[at], out));
         } else if let Some(new) = new {
+            new.cells(row).iter().for_each(|&cell| put(new, cell, out));
+        }
+    }
+    if let Some((new, _)) = sent {
+        postcard::to_io(given, &mut *out).expect("a vector takes any list");
+        for row in 0..new.len() {
             new.cells(row).iter().for_each(|&cell| put(new, cell, out));
         }
     }
@@ -210,7 +249,8 @@ fn put(batch: &Batch, cell: Cell, out: &mut Vec<u8>) {
 pub fn decode(mut bytes: &[u8]) -> Result<Vec<Record>> {
     let mut records = Vec::new();
     while !bytes.is_empty() {
-        let header: Header<'_> = take_versioned(&mut bytes)?;
+        let has_sent = bytes[0] == WITH_SENT;
+        let header: Header<'_> = take_versioned(&mut bytes, WITH_SENT)?;
         let width = header.layout.columns.len();
         let named = || header.columns.iter().chain(&header.layout.key);
         if named().any(|&at| at >= width) {
@@ -226,7 +266,9 @@ pub fn decode(mut bytes: &[u8]) -> Result<Vec<Record>> {
                 take_row(&mut bytes, &mut new)?;
             }
         }
+        let sent = has_sent.then(|| take_sent(&mut bytes, width, header.rows));
         records.push(Record {
+            sent: sent.transpose()?,
             operation: header.operation,
             layout: header.layout.into_owned(),
             columns: header.columns.into_owned(),
@@ -235,6 +277,16 @@ pub fn decode(mut bytes: &[u8]) -> Result<Vec<Record>> {
         });
     }
     Ok(records)
+}
+
+fn take_sent(bytes: &mut &[u8], width: usize, rows: usize) -> Result<(Vec<usize>, Batch)> {
+    let columns: Vec<usize> = take(bytes)?;
+    if columns.iter().any(|&at| at >= width) {
+        return Err(damaged());
+    }
+    let mut sent = Batch::new(columns.len());
+    (0..rows).try_for_each(|_| take_row(bytes, &mut sent))?;
+    Ok((columns, sent))
 }
 
 fn take_row(bytes: &mut &[u8], batch: &mut Batch) -> Result<()> {
@@ -264,11 +316,14 @@ pub(crate) fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
     Ok(value)
 }
 
-pub(crate) fn take_versioned<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
+pub(crate) fn take_versioned<'a, T: Deserialize<'a>>(
+    bytes: &mut &'a [u8],
+    latest: u8,
+) -> Result<T> {
     match take::<u8>(bytes)? {
-        VERSION => take(bytes),
+        known if (VERSION..=latest).contains(&known) => take(bytes),
         other => Err(Error::unsupported(format!(
-            "the redo log holds format {other}, and this build of vdb reads format {VERSION}"
+            "the redo log holds format {other}, and this build of vdb reads up to format {latest}"
         ))
         .with_hint("Install the version of vdb that wrote it, or a later one.")),
     }
@@ -337,7 +392,7 @@ mod tests {
         assert_eq!(decode(&bytes).unwrap()[0].before(0).unwrap(), row);
     }
 
-    /// Logs outlive builds. If this fails, raise [`VERSION`] and keep reading the old format.
+    /// Logs outlive builds. If this fails, add a version and keep reading the old format.
     #[test]
     fn format_1_is_fixed() {
         let expected =
@@ -358,6 +413,13 @@ mod tests {
         let records = decode(&update(Some(batch(&stored)))).unwrap();
         assert_eq!(records[0].columns, [1, 2]);
         assert_eq!(records[0].after(0).unwrap(), stored);
+        let stored = [Value::Int(1), Value::Int(600), Value::Null];
+        let records = decode(&update(Some(batch(&stored)))).unwrap();
+        assert_eq!(records[0].after(0).unwrap(), stored);
+        assert_eq!(
+            records[0].to_send(0, |_| false).unwrap()[1],
+            Value::Int(300)
+        );
     }
 
     #[test]
@@ -367,7 +429,7 @@ mod tests {
             let error = decode(&bytes[..length]).unwrap_err();
             assert_eq!(error.state, SqlState::DATA_CORRUPTED);
         }
-        bytes[0] = 2;
-        assert!(decode(&bytes).unwrap_err().message.contains("format 2"));
+        bytes[0] = 3;
+        assert!(decode(&bytes).unwrap_err().message.contains("format 3"));
     }
 }

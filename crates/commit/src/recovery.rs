@@ -7,6 +7,9 @@ use vdb_model::write::Marker;
 
 use crate::names;
 
+/// The most serials of dropped entries that are kept. A floor is raised well before so many commits.
+pub const DROPPED_KEPT: usize = 20_000;
+
 /// One look at the world, which fills in a part of a [`Survey`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probe {
@@ -64,6 +67,8 @@ pub struct Entry {
 /// What the probes saw of one source.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Survey {
+    /// The source's id.
+    pub source: u128,
     pub two_phase: bool,
     /// The last serial drawn.
     pub horizon: i64,
@@ -78,6 +83,8 @@ pub struct Survey {
     pub last: i64,
     /// The highest serial of a marked entry that the log has dropped.
     pub pruned: i64,
+    /// The serials of the last such entries, in order. Only a floor below `pruned` needs them.
+    pub dropped: Vec<i64>,
     /// The source once held every entry up to this one.
     pub checkpoint: i64,
     /// The serial that the source acknowledged most recently, if that is known.
@@ -130,6 +137,11 @@ impl Survey {
         serial <= self.horizon && !self.under_way.contains(&names::tag(txn))
     }
 
+    /// Whether a transaction prepares before its decision.
+    pub fn prepares(&self, txn: u128) -> bool {
+        self.two_phase && !names::attached_by(self.source, txn)
+    }
+
     fn ended(&self) -> impl DoubleEndedIterator<Item = Entry> {
         let entries = self.entries.iter().copied();
         entries.filter(|entry| self.has_ended(entry.serial, entry.txn))
@@ -180,14 +192,17 @@ impl Survey {
         if floor > self.last || self.markers.iter().any(unexplained) {
             return Condition::Ahead;
         }
-        if floor < self.pruned && !self.markers.iter().any(|m| m.serial == self.pruned) {
+        let held: HashSet<_> = self.markers.iter().map(|marker| marker.serial).collect();
+        let lacked = |serial: &i64| *serial > floor && !held.contains(serial);
+        let forgotten = self.dropped.len() >= DROPPED_KEPT && floor < self.dropped[0];
+        if forgotten || self.dropped.iter().chain([&self.pruned]).any(lacked) {
             return Condition::TooOld;
         }
         // A source that prepares keeps what is decided. One that does not can miss only the last
         // transaction, since no other commits until it has that.
         let last_txn = self.ended().next_back().map(|entry| entry.txn);
         let once_held = |entry: &Entry| {
-            self.two_phase
+            self.prepares(entry.txn)
                 || Some(entry.txn) != last_txn
                 || entry.serial <= self.checkpoint
                 || Some(entry.serial) == self.witness
@@ -244,6 +259,8 @@ mod tests {
         assert_eq!(condition(|s| s.witness = Some(2)), Condition::Behind);
         assert_eq!(condition(|s| s.checkpoint = 2), Condition::Behind);
         assert_eq!(condition(|s| s.two_phase = true), Condition::Behind);
+        let attached = |s: &mut Survey| (s.two_phase, s.source) = (true, names::source(2, 16384));
+        assert_eq!(condition(attached), Condition::Sound);
     }
 
     #[test]
@@ -264,11 +281,13 @@ mod tests {
         let condition = |held: &[i64]| {
             let survey = Survey {
                 pruned: 4,
+                dropped: vec![1, 3, 4],
                 ..survey(2, held, &[5])
             };
             survey.diagnose().condition
         };
         assert_eq!(condition(&[3]), Condition::TooOld);
+        assert_eq!(condition(&[4, 5]), Condition::TooOld);
         assert_eq!(condition(&[3, 4, 5]), Condition::Sound);
     }
 }

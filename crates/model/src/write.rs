@@ -129,6 +129,17 @@ pub trait Writer {
     /// reports its error.
     fn apply(&mut self, table: &Table, change: Change<'_>, returning: bool) -> Result<Outcome>;
 
+    /// Whether [`apply`](Self::apply) would store just the values given, and NULL in the other columns
+    /// of an inserted row. It needs no round trip.
+    fn stores_as_given(&mut self, _table: &Table, _change: Change<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Makes the counter of an identity column go on after `value`, if an insert of it does not.
+    fn count_past(&mut self, _table: &Table, _column: usize, _value: i64) -> Result<()> {
+        Ok(())
+    }
+
     /// Waits for any insert that is still running. It comes before any call but `apply` or a rollback.
     fn settle(&mut self) -> Result<()> {
         Ok(())
@@ -168,6 +179,11 @@ pub trait Writer {
 
     /// Undoes the writes since savepoint `id`, then forgets it and later ones.
     fn rollback_to(&mut self, id: u32) -> Result<()>;
+
+    /// Has a [`Protocol::TwoPhase`] source end this one transaction as [`Protocol::OnePhase`] does.
+    fn forgo_prepare(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// May send what [`prepare`](Self::prepare), which follows with the same seal, would send, so
     /// that several sources work at once.

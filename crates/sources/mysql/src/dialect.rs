@@ -11,7 +11,9 @@ use vdb_model::query::{Comparison, Function, Lock, Operator, SortKey};
 use vdb_model::write::MARKER_TABLE;
 use vdb_model::{Capabilities, Column, Result, Table, Type, Value};
 use vdb_source_sql::fit::{self, Fit};
-use vdb_source_sql::{Dialect, Digits, LikePart, Purpose, Term, quoted, sign, substring_bounds};
+use vdb_source_sql::{
+    Dialect, Digits, LikePart, Purpose, Term, listed, quoted, sign, substring_bounds,
+};
 
 use crate::login::Server;
 use crate::storing;
@@ -546,6 +548,27 @@ impl Dialect for MySqlDialect {
 
     fn returns(&self, insert: bool) -> bool {
         insert && self.server.mariadb && self.server.version >= (10, 5, 0)
+    }
+
+    fn pick(
+        &self,
+        key: &Term,
+        bounds: &[i64],
+        values: &[Value<'_>],
+        column: &Column,
+    ) -> Option<String> {
+        // The key is compared as a double, and the result is text.
+        let exact = bounds.iter().all(|bound| bound.unsigned_abs() < 1 << 53);
+        (exact && storing::reads_text(column)).then(|| {
+            format!(
+                "ELT(INTERVAL({} + 0e0,{}) + 1,{})",
+                key.sql,
+                listed(bounds, |&bound, out| Value::Int(bound)
+                    .write_text(&Type::Int8, out)),
+                listed(values, |value, out| self
+                    .write_literal(value, &column.ty, out))
+            )
+        })
     }
 
     fn assigns_in_turn(&self) -> bool {

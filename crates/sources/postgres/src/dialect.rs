@@ -6,7 +6,7 @@ use vdb_model::query::{Comparison, Function, Lock, Operator};
 use vdb_model::write::MARKER_TABLE;
 use vdb_model::{Capabilities, Column, Result, Table, Type, Value};
 use vdb_source_sql::fit::{self, Fit};
-use vdb_source_sql::{Dialect, LikePart, Purpose, Term, quoted, sign};
+use vdb_source_sql::{Dialect, LikePart, Purpose, Term, listed, quoted, sign};
 
 use crate::DEFAULT_SCHEMA;
 
@@ -333,6 +333,39 @@ impl Dialect for PgDialect {
                 .is_some_and(|native| native.collation.is_some()),
             ty => is_comparable(ty) || *ty == Type::Json,
         }
+    }
+
+    fn pick(
+        &self,
+        key: &Term,
+        bounds: &[i64],
+        values: &[Value<'_>],
+        column: &Column,
+    ) -> Option<String> {
+        self.computes_with(&column.ty).then(|| {
+            format!(
+                "(ARRAY[{}])[width_bucket({}::bigint, '{{{}}}'::bigint[]) + 1]",
+                listed(values, |value, out| self
+                    .write_literal(value, &column.ty, out)),
+                key.sql,
+                listed(bounds, |&bound, out| Value::Int(bound)
+                    .write_text(&Type::Int8, out)),
+            )
+        })
+    }
+
+    fn count_past(&self, table: &Table, column: &Column, value: i64) -> Option<String> {
+        // The sequence belongs to the column, or its default calls it.
+        let (table, column) = (string(&self.table(table)), string(&column.name));
+        Some(format!(
+            "SELECT setval(seqrelid, {value}) FROM pg_sequence \
+             WHERE CASE WHEN seqincrement > 0 AND {value} BETWEEN seqstart AND seqmax \
+                 AND has_sequence_privilege(seqrelid, 'UPDATE') AND has_sequence_privilege(seqrelid, 'SELECT, USAGE') \
+                 AND seqrelid IN (SELECT pg_get_serial_sequence({table}, {column})::regclass::oid UNION ALL \
+                     SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON (classid, objid) = ('pg_attrdef'::regclass, d.oid) \
+                     JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE attrelid = {table}::regclass AND attname = {column}) \
+             THEN pg_sequence_last_value(seqrelid) >= {value} IS NOT TRUE END"
+        ))
     }
 
     fn find(&self, term: &Term, placeholder: &str) -> String {

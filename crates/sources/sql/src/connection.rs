@@ -109,6 +109,9 @@ pub trait Connection: Send + Sized + 'static {
     /// Queues the commands of a step.
     fn step(&mut self, step: Step<'_>);
 
+    /// Queues a check of deferred constraints, for a transaction that could prepare and will not.
+    fn check_deferred(&mut self) {}
+
     /// Starts what is queued, and need not wait for it.
     fn send(&mut self) -> Result<()>;
 

@@ -93,6 +93,17 @@ pub fn quoted(text: &str, mark: char) -> String {
     out
 }
 
+/// The items with commas between them, each as `write` appends it.
+pub fn listed<T>(items: &[T], write: impl Fn(&T, &mut String)) -> String {
+    let mut out = String::new();
+    for item in items {
+        write(item, &mut out);
+        out.push(',');
+    }
+    out.pop();
+    out
+}
+
 /// A source's SQL. A method that answers `None` declines, and PostgreSQL does that work itself.
 /// The renderer gives no method an opaque term, except where one says so.
 pub trait Dialect: Send + Sync {
@@ -153,13 +164,8 @@ pub trait Dialect: Send + Sync {
 
     /// The test for membership in a list of values, to follow a key.
     fn in_list(&self, values: &[Value<'_>], ty: &Type) -> String {
-        let mut out = String::from("IN (");
-        for value in values {
-            self.write_literal(value, ty, &mut out);
-            out.push(',');
-        }
-        out.pop();
-        out + ")"
+        let list = listed(values, |value, out| self.write_literal(value, ty, out));
+        format!("IN ({list})")
     }
 
     /// The most values that one list may hold.
@@ -330,6 +336,11 @@ pub trait Dialect: Send + Sync {
         ""
     }
 
+    /// See [`Writer::count_past`](vdb_model::write::Writer::count_past).
+    fn count_past(&self, _table: &Table, _column: &Column, _value: i64) -> Option<String> {
+        None
+    }
+
     /// How many rows one INSERT should hold.
     fn rows_per_insert(&self, _returning: bool) -> usize {
         1
@@ -343,6 +354,19 @@ pub trait Dialect: Send + Sync {
     /// Whether INSERT takes ON CONFLICT DO NOTHING.
     fn skips_conflicts(&self) -> bool {
         false
+    }
+
+    /// What to assign to `column` so that it gets the first of `values` where the integer `key`,
+    /// which is not NULL, is below the first of the ascending `bounds`, the second where it is
+    /// below the second, and so on, or else the last. The source must find it by binary search.
+    fn pick(
+        &self,
+        _key: &Term,
+        _bounds: &[i64],
+        _values: &[Value<'_>],
+        _column: &Column,
+    ) -> Option<String> {
+        None
     }
 
     /// Whether an assignment of UPDATE sees those before it.

@@ -43,6 +43,8 @@ pub struct SqlSession<C> {
     /// Whether the source has given up the open transaction.
     pub(crate) lost: bool,
     pub(crate) has_marker_table: bool,
+    /// Whether the open transaction is not to be prepared.
+    pub(crate) one_phase: bool,
     /// That of connections since closed.
     earlier_traffic: Traffic,
 }
@@ -70,6 +72,7 @@ impl<C: Connection> SqlSession<C> {
             statement: None,
             lost: false,
             has_marker_table: false,
+            one_phase: false,
             earlier_traffic: Traffic::default(),
         })
     }

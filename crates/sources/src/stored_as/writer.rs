@@ -113,7 +113,13 @@ impl Writer for Repairing {
         )
     }
 
+    fn stores_as_given(&mut self, table: &Table, change: Change<'_>) -> Result<bool> {
+        Ok(whole_rows(table).is_empty() && self.target()?.stores_as_given(table, change)?)
+    }
+
     hand_on! {
+        fn count_past(table: &Table, column: usize, value: i64) -> ();
+        fn forgo_prepare() -> ();
         fn begin(branch: &Branch, marked: bool) -> ();
         fn settle() -> ();
         fn savepoint(id: u32) -> ();

@@ -364,7 +364,7 @@ pub fn lock_file(file: File, what: &str, timeout: Duration) -> Result<File> {
             Err(TryLockError::Error(error)) => {
                 return Err(Error::io("lock", Path::new(what), &error));
             }
-            Err(TryLockError::WouldBlock) if started.elapsed() > timeout => {
+            Err(TryLockError::WouldBlock) if !timeout.is_zero() && started.elapsed() > timeout => {
                 return Err(Error::new(
                     SqlState::DEADLOCK,
                     format!("timed out waiting for another writer of \"{what}\""),

@@ -125,6 +125,7 @@ impl MySqlConnection {
     pub(super) fn exchange<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         work(self).inspect_err(|error| {
             self.counts.clear();
+            self.level = None;
             if error.state == SqlState::CONNECTION_FAILURE {
                 self.wire.socket.close();
             } else if self.cancel.is_none() {

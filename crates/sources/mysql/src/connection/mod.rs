@@ -19,6 +19,9 @@ use crate::login::{Server, log_in};
 use crate::terms::LONGEST_SORT_KEY;
 use crate::wire::{COM_QUIT, Wire};
 
+/// The isolation level at which a transaction has one snapshot.
+const SNAPSHOTS: &str = "REPEATABLE READ";
+
 /// What a command's answer means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Answer {
@@ -50,6 +53,8 @@ pub struct MySqlConnection {
     /// The open XA transaction.
     branch: Option<Branch>,
     in_transaction: bool,
+    /// The session's isolation level once all that is queued has run, if that is certain.
+    level: Option<&'static str>,
     /// Whether the start of the transaction has yet to be confirmed. A write sent behind a start
     /// that fails would commit on its own.
     starting: bool,
@@ -78,6 +83,7 @@ impl MySqlConnection {
             counts: Vec::new(),
             branch: None,
             in_transaction: false,
+            level: Some(SNAPSHOTS),
             starting: false,
             rolled_back: false,
             cancel: None,
@@ -121,7 +127,7 @@ impl MySqlConnection {
                  wait_timeout = {idle}, net_write_timeout = {idle}"
             ),
             own.into(),
-            format!("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ{access}"),
+            format!("SET SESSION TRANSACTION ISOLATION LEVEL {SNAPSHOTS}{access}"),
         ];
         self.queued
             .extend(required.map(|command| (command, Answer::Step)));
@@ -148,6 +154,14 @@ impl MySqlConnection {
         if let Some(Branch(name)) = &self.branch {
             self.queued
                 .push((format!("XA {verb} '{name}'{ending}"), answer));
+        }
+    }
+
+    /// The level stays, so that a run of like transactions sets it once. A query outside any
+    /// transaction reads one fresh snapshot at either.
+    fn set_level(&mut self, level: &'static str) {
+        if self.level.replace(level) != Some(level) {
+            self.queue_step(format!("SET SESSION TRANSACTION ISOLATION LEVEL {level}"));
         }
     }
 
@@ -208,14 +222,18 @@ impl Connection for MySqlConnection {
         self.in_transaction |= matches!(step, Step::Read(..) | Step::Write(..));
         match step {
             Step::Read(Isolation::ReadCommitted, _) => {
+                self.set_level(SNAPSHOTS);
                 self.queue_step("START TRANSACTION READ ONLY")
             }
             Step::Write(Isolation::ReadCommitted, branch) => {
-                self.queue_step("SET TRANSACTION ISOLATION LEVEL READ COMMITTED");
+                self.set_level("READ COMMITTED");
                 self.start_branch(branch);
             }
             // A plain transaction cannot become a branch later.
-            Step::Read(_, branch) | Step::Write(_, branch) => self.start_branch(branch),
+            Step::Read(_, branch) | Step::Write(_, branch) => {
+                self.set_level(SNAPSHOTS);
+                self.start_branch(branch);
+            }
             Step::Upgrade => {}
             Step::EndRead => {
                 if self.cancel.take().is_some() {
@@ -247,6 +265,7 @@ impl Connection for MySqlConnection {
                 self.leave_transaction();
             }
             Step::Rollback { .. } => {
+                self.level = self.level.filter(|_| self.queued.is_empty());
                 self.queued.clear();
                 self.queue_xa("END", "", Answer::Ignored);
                 self.queue_xa("ROLLBACK", "", Answer::Rollback);

@@ -195,7 +195,7 @@ impl Connection for PgConnection {
             Step::Prepare if self.two_phase => self
                 .queued
                 .push((format!("PREPARE TRANSACTION {name}"), Answer::Commit)),
-            Step::Prepare => self.queue_step("SET CONSTRAINTS ALL IMMEDIATE"),
+            Step::Prepare => self.check_deferred(),
             Step::Commit { prepared: true } if self.two_phase => self
                 .queued
                 .push((format!("COMMIT PREPARED {name}"), Answer::Commit)),
@@ -221,6 +221,11 @@ impl Connection for PgConnection {
         ) {
             self.branch = None;
         }
+    }
+
+    fn check_deferred(&mut self) {
+        self.set_shield(false);
+        self.queue_step("SET CONSTRAINTS ALL IMMEDIATE");
     }
 
     fn send(&mut self) -> Result<()> {

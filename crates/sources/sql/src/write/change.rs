@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use vdb_model::query::Comparison;
 use vdb_model::write::{Change, Outcome};
-use vdb_model::{Batch, Error, Expr, Generated, Result, SqlState, Table, Type, Value};
+use vdb_model::{Batch, Column, Error, Expr, Generated, Result, SqlState, Table, Type, Value};
 
 use super::read_back::{self, ReadBack};
 use crate::catalog::{HAS_LATE_TRIGGERS, HAS_TRIGGERS, UNWRITABLE, native_query};
@@ -14,6 +15,8 @@ use crate::{Connection, Dialect, Effect, Health, Term, Want};
 const MOST_PLACEHOLDERS: usize = 2000;
 /// Rows are joined into one statement only while they average less, to stay within packet limits.
 const SMALL_ROW: usize = 8 * 1024;
+/// The branches from which a CASE is worth a binary search.
+const LONG_CASE: usize = 16;
 
 /// A table being written.
 pub struct Target<'a, C> {
@@ -119,6 +122,27 @@ impl<'a, C: Connection> Target<'a, C> {
         Ok((admitted, kept))
     }
 
+    /// Whether the source gives a value to any column that an insert of these leaves out.
+    fn fills_in(&self, columns: &[usize]) -> bool {
+        self.table.columns.iter().enumerate().any(|(at, column)| {
+            !columns.contains(&at) && (column.default.is_some() || column.generated.is_some())
+        })
+    }
+
+    pub fn stores_as_given(&self, change: Change<'_>) -> Result<bool> {
+        Ok(match change {
+            Change::Insert {
+                columns,
+                new,
+                skip_conflicts,
+            } => !skip_conflicts && !self.fills_in(columns) && self.admit(columns, new)?.1,
+            Change::Update { columns, new, .. } => {
+                !self.changes_itself() && self.admit(columns, new)?.1
+            }
+            Change::Delete { .. } => true,
+        })
+    }
+
     fn insert(
         &mut self,
         columns: &[usize],
@@ -127,14 +151,7 @@ impl<'a, C: Connection> Target<'a, C> {
         returning: bool,
     ) -> Result<Outcome> {
         let (rows, kept) = self.admit(columns, new)?;
-        let filled = |(at, column): (usize, &vdb_model::Column)| {
-            !columns.contains(&at) && (column.default.is_some() || column.generated.is_some())
-        };
-        if kept
-            && !returning
-            && !skip_conflicts
-            && !self.table.columns.iter().enumerate().any(filled)
-        {
+        if kept && !returning && !skip_conflicts && !self.fills_in(columns) {
             self.insert_rows(columns, &rows, "", Want::Nothing)?;
             return Ok(Outcome {
                 count: rows.len(),
@@ -364,6 +381,30 @@ impl<'a, C: Connection> Target<'a, C> {
         Ok(total)
     }
 
+    /// A value for a column, if that stores it unchanged.
+    fn assigned(&self, expr: &Expr, column: &Column) -> Option<String> {
+        let term = |expr| {
+            Renderer::unqualified(&*self.dialect)
+                .term(expr)
+                .filter(|term| !term.opaque)
+        };
+        let kept = |value: &Value<'_>| {
+            value.is_null()
+                || self.dialect.keeps(column, Some(value))
+                    && self.dialect.admit(value.clone(), column).is_ok()
+        };
+        // Spelt as a CASE, it would be searched from the start for each row.
+        if let Some((key, bounds, values)) = steps(expr) {
+            let key = term(key).filter(|key| !key.nullable && values.iter().all(kept))?;
+            return self.dialect.pick(&key, &bounds, &values, column);
+        }
+        let term = term(expr)?;
+        let constant = term.constant.as_ref();
+        constant
+            .map_or_else(|| self.dialect.keeps(column, None), kept)
+            .then_some(term.sql)
+    }
+
     /// The SET clause, if it stores just the values that PostgreSQL computes.
     fn assignments(&self, set: &[(usize, Expr)]) -> Option<String> {
         let mut assignments = Vec::new();
@@ -374,28 +415,11 @@ impl<'a, C: Connection> Target<'a, C> {
                     .iter()
                     .any(|(at, _)| part.column_index() == Some(*at))
             };
-            let term = Renderer::unqualified(&*self.dialect)
-                .term(expr)
-                .filter(|term| !term.opaque)?;
-            let kept = match &term.constant {
-                Some(Value::Null) => true,
-                Some(value) => {
-                    self.dialect.keeps(column, Some(value))
-                        && self.dialect.admit(value.clone(), column).is_ok()
-                }
-                None => self.dialect.keeps(column, None),
-            };
-            if !kept
-                || column.generated.is_some()
-                || (self.dialect.assigns_in_turn() && expr.any(earlier))
-            {
+            let value = self.assigned(expr, column)?;
+            if column.generated.is_some() || (self.dialect.assigns_in_turn() && expr.any(earlier)) {
                 return None;
             }
-            assignments.push(format!(
-                "{} = {}",
-                self.dialect.quote(&column.name),
-                term.sql
-            ));
+            assignments.push(format!("{} = {}", self.dialect.quote(&column.name), value));
         }
         (!self.changes_itself()).then(|| assignments.join(", "))
     }
@@ -430,6 +454,43 @@ impl<'a, C: Connection> Target<'a, C> {
             Err(error) => Err(error),
         }
     }
+}
+
+/// The key, bounds and values of a long `CASE WHEN key < bound THEN value … ELSE value END` over
+/// ascending integers.
+fn steps(expr: &Expr) -> Option<(&Expr, Vec<i64>, Vec<Value<'static>>)> {
+    let Expr::Case {
+        branches,
+        otherwise,
+        ..
+    } = expr
+    else {
+        return None;
+    };
+    let constant = |expr: &Expr| match expr {
+        Expr::Const { value, .. } => Some(value.clone()),
+        _ => None,
+    };
+    let (mut key, mut bounds, mut values) = (None, Vec::new(), Vec::new());
+    for (test, result) in branches {
+        let Expr::Compare {
+            op: Comparison::Lt,
+            left,
+            right,
+            ..
+        } = test
+        else {
+            return None;
+        };
+        if left.column_index()? != key.get_or_insert(&**left).column_index()? {
+            return None;
+        }
+        bounds.push(constant(right)?.as_int()?);
+        values.push(constant(result)?);
+    }
+    values.push(constant(otherwise)?);
+    let key = key.filter(|key| key.ty().is_integer())?;
+    (bounds.len() >= LONG_CASE && bounds.is_sorted()).then_some((key, bounds, values))
 }
 
 fn add(total: &mut Effect, more: &Effect) {

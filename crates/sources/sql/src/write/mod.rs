@@ -73,7 +73,7 @@ impl<C: Connection> SqlSession<C> {
             Open::Nothing => Step::Write(self.isolation(), branch),
             _ => Step::Upgrade,
         });
-        self.open = Open::Writes;
+        (self.open, self.one_phase) = (Open::Writes, false);
         if marked && inside {
             Self::ensure_marker_table(&mut self.connection)?;
         }
@@ -109,6 +109,21 @@ impl<C: Connection> Writer for SqlSession<C> {
         self.guarded(|session| {
             change::Target::new(&mut session.connection, table)?.apply(change, returning)
         })
+    }
+
+    fn stores_as_given(&mut self, table: &Table, change: Change<'_>) -> Result<bool> {
+        change::Target::new(&mut self.connection, table)?.stores_as_given(change)
+    }
+
+    fn count_past(&mut self, table: &Table, column: usize, value: i64) -> Result<()> {
+        let Some(command) = self
+            .dialect
+            .count_past(table, &table.columns[column], value)
+        else {
+            return Ok(());
+        };
+        self.connection.queue(command);
+        self.run_queued().map(drop)
     }
 
     fn settle(&mut self) -> Result<()> {
@@ -160,6 +175,11 @@ impl<C: Connection> Writer for SqlSession<C> {
         })
     }
 
+    fn forgo_prepare(&mut self) -> Result<()> {
+        self.one_phase = true;
+        Ok(())
+    }
+
     fn start_prepare(&mut self, seal: Option<&Seal>) -> Result<()> {
         self.guarded(|session| {
             if let Some(Seal { marker, witness }) = seal {
@@ -173,7 +193,10 @@ impl<C: Connection> Writer for SqlSession<C> {
                     ));
                 }
             }
-            session.connection.step(Step::Prepare);
+            match session.one_phase {
+                true => session.connection.check_deferred(),
+                false => session.connection.step(Step::Prepare),
+            }
             session.open = Open::Prepared;
             session.connection.send()
         })
@@ -195,7 +218,7 @@ impl<C: Connection> Writer for SqlSession<C> {
     }
 
     fn start_commit(&mut self) -> Result<()> {
-        let prepared = self.open == Open::Prepared;
+        let prepared = self.open == Open::Prepared && !self.one_phase;
         if !prepared {
             // A server that goes on after an error would commit what came before it.
             self.run_queued()?;
@@ -215,7 +238,7 @@ impl<C: Connection> Writer for SqlSession<C> {
     }
 
     fn rollback(&mut self) -> Result<()> {
-        let prepared = matches!(self.open, Open::Prepared | Open::Committing);
+        let prepared = matches!(self.open, Open::Prepared | Open::Committing) && !self.one_phase;
         if self.open == Open::Nothing {
             return Ok(());
         }
