@@ -33,7 +33,8 @@ class Bench:
 
     def new_mariadb(self) -> MariaDB:
         """A MariaDB that syncs to disk, and whose cache holds the data."""
-        server = MariaDB(innodb_flush_log_at_trx_commit=1, innodb_buffer_pool_size="2G", innodb_log_file_size="512M")
+        cache = f"{max(2, round(0.6 * self.scale))}G"
+        server = MariaDB(innodb_flush_log_at_trx_commit=1, innodb_buffer_pool_size=cache, innodb_log_file_size="512M")
         return self.cleanup.enter_context(server).start()
 
     @functools.cached_property

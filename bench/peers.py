@@ -14,7 +14,7 @@ from harness.mysql import MySQLSession
 from harness.postgres import Session
 from harness.queries import Row
 
-# A peer that needs longer is stopped, and counted as having taken this long.
+# At the usual scale, a peer that needs longer is stopped, and counted as having taken this long.
 PATIENCE_SECONDS = 5
 
 Engine = Callable[[str], list[Row] | None]
@@ -54,10 +54,10 @@ def wrap(db: Session, schema: str, source: MySQLSession | Session, port: int | N
         db.run(f"ANALYZE {table}")
 
 
-def session(db: Session, schema: str) -> Session:
+def session(bench: Bench, db: Session, schema: str) -> Session:
     """A session that finds the remote tables in `schema`."""
     own = db.connect()
-    own.run(f"SET search_path = {schema}, public; SET statement_timeout = '{PATIENCE_SECONDS}s'")
+    own.run(f"SET search_path = {schema}, public; SET statement_timeout = '{PATIENCE_SECONDS * max(bench.scale, 1)}s'")
     return own
 
 
@@ -82,7 +82,10 @@ def race(bench: Bench, title: str, engines: Mapping[str, Engine], sql: str) -> d
     first: list[list[Row]] = []
 
     def answer(rows: list[Row] | None) -> list[Row]:
-        first.extend([] if first or rows is None else [comparable(rows)])
+        if not first:
+            if rows is None:
+                raise TimeoutError(f"{title}: vdb itself was stopped")
+            first.append(comparable(rows))
         return first[0] if rows is None else comparable(rows)
 
     def contender(run: Engine) -> Callable[[], list[Row] | None]:

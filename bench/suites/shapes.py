@@ -48,8 +48,8 @@ def run(bench: Bench) -> None:
         for table in ("users", "pages"):
             peer.execute(f"CREATE TABLE {table} ({TABLES[table]}); INSERT INTO {table} {rows[table]}")
         engines = {
-            "vdb": peers.engine(peers.session(db, f"vdb_{place}")),
-            "mysql_fdw": peers.engine(peers.session(db, f"fdw_{place}")),
+            "vdb": peers.engine(peers.session(bench, db, f"vdb_{place}")),
+            "mysql_fdw": peers.engine(peers.session(bench, db, f"fdw_{place}")),
             "DuckDB": peers.duck_engine(peer),
         }
         times = [peers.race(bench, f"{place}: {title}", engines, sql) for title, sql in QUERIES.items()]
