@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod socket;
+mod spin;
 mod statements;
 
 use std::sync::mpsc::{self, Receiver};

@@ -12,6 +12,7 @@ use vdb_model::interrupt::{self, Interrupt};
 use vdb_model::{Error, Result, SqlState, Traffic};
 
 use super::closed;
+use super::spin::Spin;
 
 const BUFFER: usize = 256 * 1024;
 /// The state of a failed TLS handshake.
@@ -63,6 +64,7 @@ pub struct Socket {
     written: usize,
     /// When logging in must be over.
     deadline: Option<Instant>,
+    spin: Spin,
     pub traffic: Traffic,
 }
 
@@ -76,6 +78,7 @@ impl Socket {
             output: Vec::new(),
             written: 0,
             deadline: (!login_limit.is_zero()).then(|| Instant::now() + login_limit),
+            spin: Spin::default(),
             traffic: Traffic::default(),
         }
     }
@@ -169,10 +172,18 @@ impl Socket {
     #[inline]
     pub fn need(&mut self, length: usize) -> Result<()> {
         while self.end - self.start < length {
-            if !self.receive()? {
+            self.await_more()?;
+        }
+        Ok(())
+    }
+
+    fn await_more(&mut self) -> Result<()> {
+        while !self.receive()? {
+            if !self.spin.goes_on() {
                 self.wait(self.stream.fd()?, PollFlags::IN)?;
             }
         }
+        self.spin.answered();
         Ok(())
     }
 
@@ -221,8 +232,12 @@ impl Socket {
 
     /// Sends any output, as a round trip.
     pub fn send(&mut self) -> Result<()> {
-        self.traffic.round_trips += u64::from(!self.output.is_empty());
-        self.flush()
+        if !self.output.is_empty() {
+            self.traffic.round_trips += 1;
+            self.flush()?;
+            self.spin.asked();
+        }
+        Ok(())
     }
 
     /// Sends the output. It reads meanwhile, since a server whose answers pile up stops reading.
