@@ -285,10 +285,28 @@ class Generator:
             forms += [f"sum({value})", f"sum({value})", f"avg({value})", f"sum(DISTINCT {value})"]
         return self.rng.choice(forms)
 
+    def correlated_value(self):
+        """A subquery for each outer row: an aggregate, or the first of its values."""
+        outer = self.scope
+        relation, columns = self.relation()
+        source = f"{relation} WHERE {' = '.join(self.link(columns))}"
+        self.scope = columns
+        source += f" AND {self.condition(0)}" * self.chance(0.3)
+        if self.chance(0.5):
+            sql = f"(SELECT {self.aggregate()} FROM {source})"
+        else:
+            order = self.rng.choice(["", " DESC", " NULLS FIRST"])
+            sql = f"(SELECT {self.value(self.family(), 1)} FROM {source} ORDER BY 1{order} LIMIT 1)"
+        self.scope = outer
+        return sql
+
     def query(self):
         rng = self.rng
         self.scope, self.aliases, self.may_fail = [], 0, False
         source = self.relation()[0]
+        correlated = self.chance(0.08)
+        if correlated and self.chance(0.5):
+            source = source.replace("@", "copy")
         for _ in range(rng.choice([0, 0, 0, 1, 1, 2])):
             relation, columns = self.relation()
             extra = f" AND {self.condition(0)}" if self.chance(0.3) else ""
@@ -296,7 +314,9 @@ class Generator:
         if self.chance(0.75):
             source += f" WHERE {self.condition()}"
         outputs = [self.value(self.family()) for _ in range(rng.randint(1, 3))]
-        shape = rng.choice(["rows", "rows", "distinct", "groups", "total"])
+        shape = "rows" if correlated else rng.choice(["rows", "rows", "distinct", "groups", "total"])
+        if correlated:
+            outputs.append(self.correlated_value())
         if shape in ("groups", "total"):
             keys = outputs[:2] if shape == "groups" else []
             outputs = keys + [self.aggregate() for _ in range(rng.randint(1, 3))]
@@ -311,7 +331,11 @@ class Generator:
             ways = ["", " DESC", " NULLS FIRST", " DESC NULLS LAST"]
             sql += " ORDER BY " + ", ".join(f"{at + 1}{rng.choice(ways)}" for at in range(len(outputs)))
             sql += rng.choice(["", " LIMIT 1", " LIMIT 5", " LIMIT 3 OFFSET 2"])
-        picks = ordered or shape in ("distinct", "groups") or any(word in sql for word in ("min(", "max(", "DISTINCT"))
+        picks = (
+            ordered
+            or shape in ("distinct", "groups")
+            or any(word in sql for word in ("min(", "max(", "DISTINCT", "LIMIT"))
+        )
         return Query(
             sql, ordered, picks, self.may_fail, any(word in sql for word in ("WHERE", "JOIN", "LIMIT", "HAVING"))
         )

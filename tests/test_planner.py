@@ -169,6 +169,43 @@ def test_a_correlated_subquery_under_a_remote_scan_asks_for_many_values_at_once(
     assert check(shop, sql)[1] <= 6
 
 
+LAST = "(SELECT max(price) FROM lines2 l WHERE l.orders = c.id)"
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"SELECT name, {LAST} FROM customer c WHERE zone < 40",
+        f"SELECT name FROM customer c WHERE zone < 40 AND {LAST} > 3",
+        f"SELECT name, {LAST} FROM customer c WHERE zone < 40 ORDER BY name",
+        f"SELECT c.name, {LAST} FROM customer c JOIN customer d ON d.id = c.zone WHERE c.zone < 40",
+        "SELECT name, (SELECT price FROM lines2 l WHERE l.orders = c.id ORDER BY n DESC LIMIT 1) FROM customer c WHERE zone < 40",
+        "SELECT name, ARRAY(SELECT n FROM lines2 l WHERE l.orders = c.id ORDER BY n LIMIT 1 OFFSET 1) FROM customer c WHERE zone < 40",
+        f"SELECT name, last.* FROM customer c, LATERAL {LAST} last WHERE zone < 40",
+        f"SELECT name, {LAST} FROM customer c WHERE zone < 40 AND 1 / (500 - id) >= 0 LIMIT 150",
+    ],
+)
+def test_a_correlated_subquery_under_a_local_scan_asks_for_many_values_at_once(shop, sql):
+    rows, trips = check(shop, sql)
+    assert rows < 300
+    assert trips < 15
+
+
+@pytest.mark.parametrize(("security", "scans"), [("ENABLE", 1), ("DISABLE", 2)])
+def test_a_table_under_row_security_is_not_read_ahead(shop, security, scans):
+    """The values of hidden rows would reach the source."""
+    shop.run(f"""
+        BEGIN; CREATE ROLE zoned; SELECT vdb_grant('zoned', 'remote');
+        CREATE TABLE guarded AS TABLE customer; ANALYZE guarded; GRANT SELECT ON guarded TO zoned;
+        CREATE POLICY own ON guarded USING (zone / 20 = 0); ALTER TABLE guarded {security} ROW LEVEL SECURITY;
+        SET LOCAL ROLE zoned; SET LOCAL search_path = remote, public""")
+    try:
+        shop.run("SELECT (SELECT count(*) FROM lines2 l WHERE l.orders = g.id) FROM guarded g WHERE id < 100")
+        assert shop.value("SELECT pg_stat_get_xact_numscans('guarded'::regclass)") == scans
+    finally:
+        shop.run("ROLLBACK")
+
+
 def test_a_correlated_subquery_without_an_index_reads_the_table_a_few_times_at_most(shop):
     sql = "SELECT id, ARRAY(SELECT price FROM lines2 l WHERE l.n = c.id AND price > 12) FROM customer c"
     assert check(shop, sql)[1] <= 8

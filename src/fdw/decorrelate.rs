@@ -29,13 +29,18 @@ pub struct Correlation {
     keys: Vec<usize>,
     /// What an aggregate without GROUP BY gives for no rows.
     of_nothing: Option<Vec<Value<'static>>>,
+    /// The rows that one run gives at most.
+    limit: Option<u64>,
     run_cost: f64,
+    value_cost: f64,
     all_cost: f64,
     /// The other parameters, for which the rest of this holds.
     others: Vec<u8>,
     runs: u32,
     spent: f64,
     coming: Vec<Value<'static>>,
+    /// What single runs must have cost before those values are asked for together.
+    patience: f64,
     answers: Option<Answers>,
 }
 
@@ -60,14 +65,11 @@ impl Correlation {
         let usable = |(column, _): &(Expr, usize)| {
             pushdown.selects(column) && (all.group_by.is_none() || pushdown.groups(column))
         };
-        // With a limit, one key's run may be far cheaper than its share of all rows.
-        if columns.is_empty()
-            || !columns.iter().all(usable)
-            || all.lock.is_some()
-            || all.limit.is_some()
-        {
+
+        if columns.is_empty() || !columns.iter().all(usable) || all.lock.is_some() {
             return None;
         }
+        let limit = all.limit.take();
         let of_nothing = match &all.group_by {
             Some(by) if by.is_empty() && !all.having.is_empty() => return None,
             Some(by) if by.is_empty() => Some(
@@ -99,12 +101,15 @@ impl Correlation {
             some,
             keys,
             of_nothing,
+            limit,
             run_cost: plan.run_cost,
+            value_cost: plan.value_cost,
             all_cost: plan.all_cost,
             others: Vec::new(),
             runs: 0,
             spent: 0.0,
             coming: Vec::new(),
+            patience: 0.0,
             answers: None,
         })
     }
@@ -114,8 +119,8 @@ impl Correlation {
         self.keys[0]
     }
 
-    /// Tells the values that the next runs are likely to have.
-    pub fn expect(&mut self, mut values: Vec<Value<'static>>) {
+    /// Tells the values that the next runs are likely to have, or else may have.
+    pub fn expect(&mut self, mut values: Vec<Value<'static>>, likely: bool) {
         let integers = self.all.select[self.width()].ty().is_integer();
         values.retain(|value| {
             if integers {
@@ -125,6 +130,23 @@ impl Correlation {
             }
         });
         self.coming = key_list(values);
+        // With a limit, one value's run may be far cheaper than its share of a list's rows.
+        self.patience = match likely && self.limit.is_none() {
+            true => 0.0,
+            false => self.list_cost(self.coming.len() as f64),
+        };
+    }
+
+    /// Whether single runs have cost as much as finding so many values and asking for them would.
+    pub fn would_gain(&self, (finding, values): (f64, f64)) -> bool {
+        self.some.is_some()
+            && self.answers.is_none()
+            && self.spent > finding + self.list_cost(values)
+    }
+
+    /// Without an index, the source reads the table once for any number of values.
+    fn list_cost(&self, values: f64) -> f64 {
+        cost::ROUND_TRIP + (values * self.value_cost).min(self.all_cost)
     }
 
     pub fn count_run(&mut self, took: Duration) {
@@ -172,7 +194,11 @@ impl Correlation {
         {
             let asked = if self.spent > self.all_cost {
                 None
-            } else if self.some.is_some() && self.coming.len() > 1 && among(&self.coming) {
+            } else if self.some.is_some()
+                && self.coming.len() > 1
+                && self.spent >= self.patience
+                && among(&self.coming)
+            {
                 Some(std::mem::take(&mut self.coming))
             } else {
                 return Ok(None);
@@ -184,7 +210,8 @@ impl Correlation {
             return Ok(None);
         };
         let mut rows = Batch::new(self.width());
-        for &(batch, row) in answers.rows.get(&name(&key)).into_iter().flatten() {
+        let found = answers.rows.get(&name(&key)).into_iter().flatten();
+        for &(batch, row) in found.take(self.limit.map_or(usize::MAX, |limit| limit as usize)) {
             rows.push_row(
                 answers.batches[batch as usize]
                     .row(row as usize)

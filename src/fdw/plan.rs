@@ -23,8 +23,9 @@ pub struct ScanPlan {
     pub brief: bool,
     /// The parameters that come from an outer row.
     pub correlated: Vec<usize>,
-    /// The cost of one run, and of reading the rows for all values of those parameters.
+    /// The cost of one run; of one value among a list for those parameters; and of all values.
     pub run_cost: f64,
+    pub value_cost: f64,
     pub all_cost: f64,
 }
 

@@ -98,6 +98,19 @@ impl Request {
         cost::ROUND_TRIP + self.work + cost::transfer(self.rows, columns)
     }
 
+    /// Getting the rows together with those of other values for the parameters, so without a limit.
+    pub fn listed_cost(&self) -> f64 {
+        let columns = self.query.select.len() + 1;
+        let rows = match (self.query.limit, &self.members[..]) {
+            (None, _) => Some(self.work + cost::transfer(self.rows, columns)),
+            (Some(_), [member]) => self
+                .lookup(member)
+                .map(|found| found.cost() + cost::transfer(found.rows, columns)),
+            _ => None,
+        };
+        cost::KEY + rows.unwrap_or_else(|| self.unfiltered_cost())
+    }
+
     /// Getting the rows if no filter helped, which a table that needs given values does not allow.
     pub fn unfiltered_cost(&self) -> f64 {
         let table = |member: &Member| match member.remote.statistics.required.is_empty() {

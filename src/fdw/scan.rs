@@ -42,7 +42,7 @@ pub struct Scan {
     // Fields drop in order: the stream must stop before the statement ends.
     rows: Rows,
     hold: Hold,
-    pub plan: ScanPlan,
+    pub plan: Rc<ScanPlan>,
     /// Whether it may run more than once.
     repeats: bool,
     pub correlation: Option<Correlation>,
@@ -53,7 +53,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub fn new(hold: Hold, plan: ScanPlan, repeats: bool) -> Result<Self> {
+    pub fn new(hold: Hold, plan: Rc<ScanPlan>, repeats: bool) -> Result<Self> {
         let correlated = !plan.correlated.is_empty() && plan.keys.is_empty();
         Ok(Self {
             rows: Rows::Waiting,

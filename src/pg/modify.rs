@@ -88,7 +88,7 @@ unsafe extern "C-unwind" fn plan(
     _position: c_int,
 ) -> *mut List {
     unsafe {
-        node::pack(&match (*modify).operation {
+        node::pack(match (*modify).operation {
             CmdType::CMD_INSERT => (given_columns(&*(*root).parse), None),
             _ => (Vec::new(), planner::bulk::plan(root, &*modify, index)),
         })
@@ -145,7 +145,7 @@ unsafe extern "C-unwind" fn begin(
             return;
         }
         let estate = (*node).ps.state;
-        let (given, bulk) = node::unpack(private);
+        let (given, bulk) = std::rc::Rc::unwrap_or_clone(node::unpack(private));
         let (operation, columns) = match (*node).operation {
             CmdType::CMD_INSERT => (Operation::Insert, given),
             CmdType::CMD_UPDATE => (

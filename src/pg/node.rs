@@ -1,6 +1,10 @@
 //! Nodes, and Rust values that live in PostgreSQL's memory.
 
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::ffi::c_void;
+use std::rc::Rc;
 
 use pgrx::PgMemoryContexts;
 use pgrx::pg_sys::{self, List, Node, NodeTag};
@@ -8,6 +12,19 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{datum, list};
+
+/// Decoding a plan is much of what a lookup by key costs, so the latest small ones are kept.
+const KEPT_PLANS: usize = 16;
+const KEPT_BYTES: usize = 16 << 10;
+
+/// A plan's private data, and its bytes.
+type Packed = (Vec<u8>, Rc<dyn Any>);
+
+thread_local! {
+    /// Most plans run once, straight after they are made.
+    static NEWEST: RefCell<Option<Packed>> = const { RefCell::new(None) };
+    static DECODED: RefCell<VecDeque<Packed>> = const { RefCell::new(VecDeque::new()) };
+}
 
 /// A zeroed node in the current memory context.
 ///
@@ -52,8 +69,10 @@ pub fn keep<T>(value: T) -> *mut c_void {
 }
 
 /// Private data for a plan, in a form that PostgreSQL can copy.
-pub fn pack(value: &impl Serialize) -> *mut List {
-    let bytes = datum::varlena(&postcard::to_stdvec(value).expect("plans serialize"));
+pub fn pack(value: impl Serialize + 'static) -> *mut List {
+    let packed = postcard::to_extend(&value, Vec::with_capacity(1000)).expect("plans serialize");
+    let bytes = datum::varlena(&packed);
+    NEWEST.set((packed.len() <= KEPT_BYTES).then(|| (packed, Rc::new(value) as _)));
     // SAFETY: a bytea constant.
     list::of([unsafe {
         pg_sys::makeConst(
@@ -70,12 +89,23 @@ pub fn pack(value: &impl Serialize) -> *mut List {
 
 /// # Safety
 /// `private` comes from [`pack`].
-pub unsafe fn unpack<T: DeserializeOwned>(private: *mut List) -> T {
-    unsafe {
-        let constant = list::items::<pg_sys::Const>(private)[0];
-        postcard::from_bytes(datum::content((*constant).constvalue))
-            .expect("the plan is this library's")
-    }
+pub unsafe fn unpack<T: DeserializeOwned + 'static>(private: *mut List) -> Rc<T> {
+    let bytes = unsafe { datum::content((*list::items::<pg_sys::Const>(private)[0]).constvalue) };
+    let same =
+        |(packed, value): &Packed| (packed == bytes).then(|| Rc::clone(value).downcast().ok())?;
+    let known = NEWEST.take().as_ref().and_then(same);
+    known
+        .or_else(|| DECODED.with_borrow(|plans| plans.iter().find_map(same)))
+        .unwrap_or_else(|| {
+            let value = Rc::new(postcard::from_bytes(bytes).expect("the plan is this library's"));
+            if bytes.len() <= KEPT_BYTES {
+                DECODED.with_borrow_mut(|plans| {
+                    plans.truncate(KEPT_PLANS - 1);
+                    plans.push_front((bytes.to_vec(), Rc::clone(&value) as _));
+                });
+            }
+            value
+        })
 }
 
 /// Private data for a path, which is never copied beyond the planner's memory.

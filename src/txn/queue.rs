@@ -26,7 +26,7 @@ pub struct Target {
 }
 
 /// An UPDATE or DELETE as the source could run it by itself.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Bulk {
     pub set: Option<Vec<(usize, Expr)>>,
     pub filter: Vec<Expr>,

@@ -12,7 +12,7 @@ pub unsafe extern "C-unwind" fn scan(node: *mut ForeignScanState, explain: *mut 
     // SAFETY: the plan is vdb's.
     unsafe {
         let planned = &*(*node).ss.ps.plan.cast::<pg_sys::ForeignScan>();
-        let plan: ScanPlan = node::unpack(planned.fdw_private);
+        let plan = node::unpack::<ScanPlan>(planned.fdw_private);
         let link = link_of(&plan).or_raise();
         if planned.scan.scanrelid == 0 {
             pg_sys::ExplainPropertyText(

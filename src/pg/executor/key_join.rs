@@ -69,7 +69,7 @@ enum Step {
 }
 
 struct State {
-    plan: KeyJoinPlan,
+    plan: Rc<KeyJoinPlan>,
     node: *mut PlanState,
     outer: *mut PlanState,
     inner: *mut PlanState,
@@ -127,7 +127,7 @@ unsafe extern "C-unwind" fn begin(
     // SAFETY: the plan is a key join's, and the current memory context is the query's.
     unsafe {
         let planned = &*(*node).ss.ps.plan.cast::<pg_sys::CustomScan>();
-        let plan: KeyJoinPlan = node::unpack(planned.custom_private);
+        let plan = node::unpack::<KeyJoinPlan>(planned.custom_private);
         let inputs: Vec<_> = list::items(planned.custom_plans)
             .into_iter()
             .map(|input| pg_sys::ExecInitNode(input, executor, flags))
@@ -218,15 +218,10 @@ unsafe fn reset(context: *mut pg_sys::ExprContext) {
 /// Copies the next row of `input` into the joined row, from position `start`.
 unsafe fn pull(input: *mut PlanState, slot: *mut TupleTableSlot, start: usize) -> bool {
     unsafe {
-        let Some(row) = pg_sys::ExecProcNode(input)
-            .as_mut()
-            .filter(|row| row.tts_flags & pg_sys::TTS_FLAG_EMPTY as u16 == 0)
-        else {
+        let Some(row) = super::next_row(input) else {
             return false;
         };
-        if i32::from(row.tts_nvalid) < (*row.tts_tupleDescriptor).natts {
-            pg_sys::slot_getallattrs(row);
-        }
+
         let ((from_values, from_nulls), (values, nulls)) = (columns(row), emptied(slot));
         values[start..][..from_values.len()].copy_from_slice(from_values);
         nulls[start..][..from_nulls.len()].copy_from_slice(from_nulls);

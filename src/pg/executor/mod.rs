@@ -3,6 +3,7 @@
 mod analyze;
 mod explain;
 pub mod key_join;
+mod look_ahead;
 mod parallel;
 mod row;
 mod scan;
@@ -56,6 +57,20 @@ unsafe fn columns<'a>(
             std::slice::from_raw_parts_mut((*slot).tts_values, width),
             std::slice::from_raw_parts_mut((*slot).tts_isnull, width),
         )
+    }
+}
+
+/// A running plan's next row, whose [`columns`] can be read.
+#[inline]
+unsafe fn next_row(plan: *mut pg_sys::PlanState) -> Option<*mut pg_sys::TupleTableSlot> {
+    unsafe {
+        let row = pg_sys::ExecProcNode(plan)
+            .as_mut()
+            .filter(|row| row.tts_flags & pg_sys::TTS_FLAG_EMPTY as u16 == 0)?;
+        if i32::from(row.tts_nvalid) < (*row.tts_tupleDescriptor).natts {
+            pg_sys::slot_getallattrs(row);
+        }
+        Some(row)
     }
 }
 

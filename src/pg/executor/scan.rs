@@ -10,7 +10,9 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, AsyncRequest, ForeignScanState, NodeTag, Oid, TupleTableSlot};
 use vdb_model::{Batch, Error, Param, Result, Value};
 
+use super::look_ahead::Origin;
 use super::row::RowBuilder;
+use super::subplans::unlabelled;
 use crate::fdw::parallel::Participant;
 use crate::fdw::plan::{Output, ScanPlan};
 use crate::fdw::scan::{Scan, key_list};
@@ -26,7 +28,11 @@ pub struct State {
     /// Set while parallel workers share the scan.
     pub participant: Option<Participant>,
     builder: RowBuilder,
-    pub params: Vec<(*mut pg_sys::ExprState, PgType)>,
+    params: Vec<(*mut pg_sys::ExprState, PgType)>,
+    /// The executor's parameter for which the scan can be told the coming values.
+    pub outer_key: Option<i32>,
+    /// The local table that has those values, until it has been read.
+    origin: Option<Origin>,
     /// The lists of the key join above, by key.
     pub keys: Rc<Vec<Vec<Value<'static>>>>,
     batch: Rc<Batch>,
@@ -72,7 +78,7 @@ pub unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, flags: c_int)
             return;
         }
         let planned = &*(*node).ss.ps.plan.cast::<pg_sys::ForeignScan>();
-        let plan: ScanPlan = node::unpack(planned.fdw_private);
+        let plan = node::unpack::<ScanPlan>(planned.fdw_private);
         let types = PgType::of_row((*(*node).ss.ss_ScanTupleSlot).tts_tupleDescriptor);
         let param = |expr: *mut pg_sys::Node| {
             (
@@ -80,17 +86,22 @@ pub unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, flags: c_int)
                 type_of(expr),
             )
         };
-        let params = list::items(planned.fdw_exprs)
-            .into_iter()
-            .map(param)
-            .collect();
+        let exprs = list::items(planned.fdw_exprs);
         let repeats =
             flags & pg_sys::EXEC_FLAG_REWIND as c_int != 0 || !planned.scan.plan.extParam.is_null();
+        let builder = RowBuilder::new(&plan.query, &plan.outputs, &types);
+        let scan = Scan::new(link_of(&plan).or_raise().hold(), plan, repeats).or_raise();
+        let outer_key = scan.correlation.as_ref().and_then(|correlation| {
+            let key = unlabelled(exprs[correlation.first_key()]);
+            Some(node::cast::<pg_sys::Param>(key, NodeTag::T_Param)?.paramid)
+        });
         (*node).fdw_state = node::keep(Some(State {
-            builder: RowBuilder::new(&plan.query, &plan.outputs, &types),
-            scan: Scan::new(link_of(&plan).or_raise().hold(), plan, repeats).or_raise(),
             participant: None,
-            params,
+            builder,
+            scan,
+            params: exprs.into_iter().map(param).collect(),
+            outer_key,
+            origin: outer_key.and_then(|id| Origin::of((*node).ss.ps.state, id)),
             keys: Rc::default(),
             batch: Rc::default(),
             next_row: 0,
@@ -129,6 +140,14 @@ impl State {
                 .iter()
                 .map(|&key| Param::List(self.keys[key].clone())),
         );
+        if let Some(correlation) = &mut self.scan.correlation
+            && let Some(origin) = self
+                .origin
+                .take_if(|origin| correlation.would_gain(origin.estimate()))
+            && let Some(values) = origin.values()
+        {
+            correlation.expect(values, false);
+        }
         match &mut self.participant {
             Some(participant) => participant.start(&self.scan, &params),
             None => self.scan.start(params),

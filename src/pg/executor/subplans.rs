@@ -23,10 +23,20 @@ unsafe fn scans(plan: *mut PlanState, found: &mut Vec<&mut scan::State>) {
     }
 }
 
-unsafe fn unlabelled(expr: *mut Node) -> *mut Node {
+pub unsafe fn unlabelled(expr: *mut Node) -> *mut Node {
     unsafe {
         node::cast::<pg_sys::RelabelType>(expr, NodeTag::T_RelabelType)
             .map_or(expr, |label| label.arg.cast())
+    }
+}
+
+/// What a subquery is given for its parameter `id`, if it has that one.
+pub unsafe fn argument(subplan: &pg_sys::SubPlan, id: i32) -> Option<*mut Node> {
+    unsafe {
+        let at = list::cells(subplan.parParam)
+            .iter()
+            .position(|own| own.int_value == id)?;
+        Some(list::items(subplan.args)[at])
     }
 }
 
@@ -44,24 +54,13 @@ pub unsafe fn announce(
             let mut found = Vec::new();
             scans((*subplan).planstate, &mut found);
             for state in found {
-                let Some(correlation) = &mut state.scan.correlation else {
-                    continue;
-                };
                 let values = || {
-                    let expr = (*state.params[correlation.first_key()].0).expr;
-                    let param =
-                        node::cast::<pg_sys::Param>(unlabelled(expr.cast()), NodeTag::T_Param)?;
-                    let at = list::cells(planned.parParam)
-                        .iter()
-                        .position(|id| id.int_value == param.paramid)?;
-                    let var = node::cast::<pg_sys::Var>(
-                        list::items::<Node>(planned.args)[at],
-                        NodeTag::T_Var,
-                    )?;
+                    let value = unlabelled(argument(planned, state.outer_key?)?);
+                    let var = node::cast::<pg_sys::Var>(value, NodeTag::T_Var)?;
                     column(usize::try_from(var.varattno - 1).ok()?)
                 };
-                if let Some(values) = values() {
-                    correlation.expect(values);
+                if let Some((values, correlation)) = values().zip(state.scan.correlation.as_mut()) {
+                    correlation.expect(values, true);
                 }
             }
         }

@@ -52,6 +52,10 @@ pub unsafe fn add_paths(
         ) {
             // Paths are made for the wrapper that the relation names.
             (*output).fdwroutine = (*input).fdwroutine;
+            // PostgreSQL would ask for each minimum or maximum by a sorted query of its own.
+            let paths = list::items::<Path>((*output).pathlist).into_iter();
+            (*output).pathlist =
+                list::of(paths.filter(|&path| (*path).type_ != NodeTag::T_MinMaxAggPath));
             return order::add_paths(root, output, scan);
         }
         let hashable = pg_sys::grouping_is_hashable((*(*root).parse).groupClause);

@@ -417,7 +417,7 @@ unsafe extern "C-unwind" fn plan(
         scan.custom_scan_tlist = list::of(columns.enumerate().map(entry));
         #[cfg(not(any(feature = "pg14", feature = "pg15")))]
         agree_on_nullability(scan, (*(*path).path.pathtarget).exprs);
-        scan.custom_private = node::pack(&KeyJoinPlan {
+        scan.custom_private = node::pack(KeyJoinPlan {
             kind: candidate.kind,
             hashing: candidate.keys.iter().map(|key| key.hashing).collect(),
             may_stop_early: (*root).tuple_fraction > 0.0

@@ -280,6 +280,7 @@ unsafe fn make_plan(
                 .filter(|&at| comes_from_outer_row(request.params[at].node))
                 .collect(),
             run_cost: request.cost(outputs.len()),
+            value_cost: request.listed_cost(),
             all_cost: request.unfiltered_cost(),
             query: Arc::new(request.query),
             outputs,
@@ -292,7 +293,7 @@ unsafe fn make_plan(
             list::of(scan.local),
             (*rel).relid,
             list::of(request.params.iter().map(|param| node::copy(param.node))),
-            node::pack(&private),
+            node::pack(private),
             list::of(scan.columns.iter().enumerate().map(entry)),
             clauses(&rechecked),
             null_mut(),
