@@ -143,8 +143,42 @@ def test_a_log_that_went_through_a_spreadsheet(db, folder):
     attach(db, folder, "timex-csv")
     query = "SELECT time, heart_rate, distance FROM pulse.measurements"
     assert db.rows(query) == [(at(1000), 87, 2500)]
-    for old, new, cause in [("1000", "1,000", "line 5"), ('"hr","speed(kph)"', '"speed(kph)","hr"', "headings")]:
+    for old, new, cause in [("1000", "1,000", "line 5"), ('"hr"', '"pulse"', "headings")]:
         (folder / "a.csv").write_text(quoted.replace(old, new))
+        assert cause in db.error(query)
+
+
+def test_columns_are_found_by_their_headings(db, folder):
+    rows = [
+        "Epoch#,Day#,Elapsed,Date,Time,Activity,Steps,Energy,Activity,Event Marker",
+        ",,Seconds,,,Counts,,Expenditure,Intensity,Button Presses",
+        *[",,,,,,,,(legend),"] * 4,
+        "0,1,60,04-May-24,10:00,250,12,0.5,2,0",
+    ]
+    cells = [row.split(",") for row in rows]
+
+    def save(table, delimiter=","):
+        (folder / "a.csv").write_text("Actical List Export File\n" + "".join(delimiter.join(r) + "\n" for r in table))
+
+    save(cells)
+    attach(db, folder, "actical-csv")
+    query = "SELECT time, activity, steps, energy_rate, intensity, marker FROM pulse.measurements"
+    for table, delimiter in [
+        ([row[::-1] for row in cells], ","),
+        ([[*row[:5], row[6], row[5], *row[7:]] for row in cells], "\t"),
+        ([[*row[:6], "note", *row[6:]] for row in cells], ","),
+        ([*cells[:2], [], *cells[2:]], ","),
+        ([[cell.replace(".", ",") for cell in row] for row in cells], ";"),
+    ]:
+        save(table, delimiter)
+        assert db.rows(query) == [(at(0), 250, 12, 0.5, 2, False)], table
+    for table, cause in [
+        ([row[1:] for row in cells], 'not below headings that start with "Epoch#"'),
+        ([row[:6] + row[7:] for row in cells], 'none of the headings matches "^steps"'),
+        ([[*row, row[6]] for row in cells], 'more than one of the headings matches "^steps"'),
+        ([[*cells[0], "note"], *cells[1:-1], [rows[-1].replace("250", "1,250"), ""]], "has 12 columns"),
+    ]:
+        save(table)
         assert cause in db.error(query)
 
 

@@ -138,7 +138,6 @@ INSERT INTO vdb.templates (shipped, name, description, definition) VALUES
   "encoding": "windows-1252",
   "fields": [
     {"name": "clock", "key": "Sessiondate", "hidden": true},
-    {"name": "usual_headings", "pattern": "^\\W*duration\\(s\\)\\W+hr\\W+speed.*distance", "required": true, "hidden": true},
     {"name": "miles", "pattern": "speed\\((mph)\\)", "hidden": true},
     {"name": "sport", "key": "sportName"},
     {"name": "duration", "key": "duration", "type": "number", "unit": "s"},
@@ -147,7 +146,8 @@ INSERT INTO vdb.templates (shipped, name, description, definition) VALUES
   "start": {"value": "{clock}", "formats": ["%m/%d/%Y %I:%M:%S %p"]},
   "series": [
     {
-      "name": "measurements", "after": "[recorded]", "skip_lines": 1, "until": "[", "delimiter": ",\t",
+      "name": "measurements", "after": "[recorded]", "skip_lines": 1, "until": "[", "delimiter": ",;\t",
+      "headings": ["duration\\(s\\)", "\\bhr$", "speed\\(", "distance\\(", "flag$"],
       "time": {"elapsed": {"column": 1}},
       "channels": [
         {"name": "heart_rate", "unit": "1/min", "column": 2},
@@ -211,6 +211,7 @@ INSERT INTO vdb.templates (shipped, name, description, definition) VALUES
   "series": [
     {
       "name": "measurements", "after": "Epoch#", "skip_lines": 5, "delimiter": ",;\t",
+      "headings": [null, null, null, "^date$", "^time$", "^activity counts", "^steps", "^energy", "intensity", "marker"],
       "time": {"clock": {"columns": [4, 5], "formats": [
         "%d-%b-%y %H:%M", "%d-%b-%y %H:%M:%S", "%d-%b-%Y %H:%M", "%d-%b-%Y %H:%M:%S"]}},
       "channels": [

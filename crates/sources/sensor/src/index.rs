@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use vdb_model::{Error, Flow, Result, interrupt};
 use vdb_source_files::damaged;
 
-use crate::lines::{line_at, starts_with};
+use crate::lines::line_at;
 use crate::readings::{Cursor, Readings};
 use crate::settings::hash;
 
@@ -163,9 +163,9 @@ impl Index {
         while let Some((line, next)) =
             line_at(bytes, at, false).filter(|_| !self.found || self.to_skip > 0)
         {
-            match &readings.series.after {
-                Some(after) if !self.found => self.found = starts_with(line, after),
-                _ => self.to_skip -= 1,
+            match self.found {
+                false => self.found = readings.series.is_opened_by(line),
+                true => self.to_skip -= u64::from(readings.series.skips(line)),
             }
             self.end.lines += 1;
             at = next;

@@ -3,6 +3,7 @@
 pub mod align;
 mod channel;
 mod clock;
+mod headings;
 mod index;
 mod lines;
 mod readings;

@@ -40,13 +40,15 @@ pub(crate) struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(series: &'a Series) -> Splitter<'a> {
+    /// Takes `only` that delimiter, or else any of the series'.
+    pub fn new(series: &'a Series, only: Option<char>) -> Splitter<'a> {
         let mut is_delimiter = [false; 256];
         for byte in series
             .delimiter
             .as_deref()
             .unwrap_or(" \t")
             .bytes()
+            .filter(|&byte| only.is_none_or(|only| only == char::from(byte)))
             .chain(*b"\r\n")
         {
             is_delimiter[usize::from(byte)] = true;

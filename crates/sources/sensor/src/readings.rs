@@ -8,6 +8,7 @@ use vdb_source_files::undecodable;
 
 use crate::channel::{Located, Ratio};
 use crate::clock::{self, MAX_MICROS, SECOND};
+use crate::headings::Headings;
 use crate::index::Block;
 use crate::lines::{Splitter, column, line_at, starts_with};
 use crate::recording::{Header, Recording, bad_header, filled};
@@ -33,8 +34,11 @@ pub(crate) struct Readings<'a> {
     pub series: &'a Series,
     pub channels: Vec<Located<'a>>,
     splitter: Splitter<'a>,
-    /// The fewest and the most columns that a record may have.
-    width: (usize, usize),
+    /// The fewest columns that a record may have, the most with a value, and the most of all.
+    width: (usize, usize, usize),
+    /// Where the file has its columns, if not where the template does.
+    moved: Option<&'a Headings>,
+    decimal_comma: bool,
     /// Microseconds between readings, where they are regular.
     interval: f64,
     formats: Vec<String>,
@@ -139,20 +143,30 @@ impl<'a> Readings<'a> {
             };
             channels.extend(channel.name.as_deref().map(calibrated));
         }
-        let width = (
-            fewest,
-            if series.more_columns {
-                usize::MAX
-            } else {
-                most
-            },
-        );
+        let headings = header
+            .headings
+            .as_ref()
+            .filter(|_| !series.headings.is_empty());
+        let width = match headings {
+            _ if series.more_columns => (
+                headings.map_or(fewest, |own| own.width(fewest)),
+                usize::MAX,
+                usize::MAX,
+            ),
+            // A stray delimiter would push values into an added column that was empty.
+            Some(own) if own.named > own.width(most) => (own.width(fewest), own.named, own.cells),
+            Some(own) => (own.width(fewest), own.named, usize::MAX),
+            None => (fewest, most, usize::MAX),
+        };
+        let delimiter = headings.map(|own| own.delimiter);
         Ok(Some(Readings {
             recording,
             header,
             series,
             channels,
-            splitter: Splitter::new(series),
+            splitter: Splitter::new(series, delimiter),
+            moved: headings.filter(|own| own.are_moved()),
+            decimal_comma: series.decimal_comma || delimiter == Some(';'),
             width,
             interval,
             formats,
@@ -285,8 +299,8 @@ impl<'a> Readings<'a> {
                 "it does not match the template's pattern".to_owned(),
             ));
         }
-        let (fewest, most) = self.width;
-        if columns.len() < fewest
+        let (fewest, most, cells) = self.width;
+        if !(fewest..=cells).contains(&columns.len())
             || (most..columns.len()).any(|extra| !column(record, columns, extra).is_empty())
         {
             let expected = if columns.len() < fewest { fewest } else { most };
@@ -294,6 +308,9 @@ impl<'a> Readings<'a> {
                 record,
                 format!("it has {} columns, not {expected}", columns.len()),
             ));
+        }
+        if let Some(headings) = self.moved {
+            headings.arrange(columns);
         }
         Ok(())
     }
@@ -312,14 +329,12 @@ impl<'a> Readings<'a> {
             .filter(|(located, _)| located.channel.kind() == Kind::Number)
         {
             let text = column(record, columns, located.column);
-            *number = located
-                .number(text, self.series.decimal_comma)
-                .ok_or_else(|| {
-                    bad_line(
-                        record,
-                        format!("its {} is not a valid number", located.name),
-                    )
-                })?;
+            *number = located.number(text, self.decimal_comma).ok_or_else(|| {
+                bad_line(
+                    record,
+                    format!("its {} is not a valid number", located.name),
+                )
+            })?;
         }
         Ok(())
     }
@@ -328,7 +343,7 @@ impl<'a> Readings<'a> {
     fn time(&self, record: &[u8], columns: &[Range<usize>], cursor: &Cursor) -> Option<i64> {
         let micros = |at: &TimeColumn| {
             let text = column(record, columns, at.column - 1);
-            let number = Ratio::parse(text, self.series.decimal_comma)
+            let number = Ratio::parse(text, self.decimal_comma)
                 .map(Ratio::value)
                 .or_else(|| {
                     clock::seconds(

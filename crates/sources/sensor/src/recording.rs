@@ -6,7 +6,8 @@ use vdb_source_files::{OpenFile, damaged, undecodable};
 
 use crate::channel::Ratio;
 use crate::clock;
-use crate::lines::{line_at, starts_with};
+use crate::headings::Headings;
+use crate::lines::line_at;
 use crate::settings::{Context, Settings, hash};
 use crate::template::{Field, Fields, Kind, fill};
 
@@ -31,6 +32,7 @@ pub(crate) struct Recording<'a> {
 
 pub(crate) struct Header {
     pub fields: Fields,
+    pub headings: Option<Headings>,
     /// By the device's clock.
     pub start: Option<i64>,
     pub hash: u64,
@@ -87,11 +89,22 @@ impl<'a> Recording<'a> {
                 return Ok(Some(recording));
             }
             let is_all = bytes.len() as u64 == recording.file.len;
+            let series = &template.series[0];
+            if let Some(after) = &series.after
+                && is_all
+                && series.ends_with_readings(&bytes)
+            {
+                return Err(damaged(
+                    &recording.file.path,
+                    format_args!("has readings, but not below headings that start with \"{after}\""),
+                )
+                .with_hint("Restore the file's headings and the order of its columns, or use a template that fits it."));
+            }
             if is_all && !finished {
                 return Ok(Some(recording));
             }
             if is_all || bytes.len() >= MAX_HEADER_BYTES {
-                let missing = template.series[0]
+                let missing = series
                     .after
                     .as_ref()
                     .map_or("no readings".to_owned(), |line| {
@@ -110,12 +123,16 @@ impl<'a> Recording<'a> {
     /// The header is all that comes before the readings of the template's first series.
     fn header_len(&self, bytes: &[u8]) -> Option<usize> {
         let series = &self.settings.template.series[0];
-        let (mut at, mut sought) = (0, series.after.as_deref());
-        while let Some(start) = sought {
+        let (mut at, mut found, mut to_skip) = (0, series.after.is_none(), series.skip_lines);
+        while !found || to_skip > 0 {
             let (line, next) = line_at(bytes, at, false)?;
-            (at, sought) = (next, sought.filter(|_| !starts_with(line, start)));
+            match found {
+                false => found = series.is_opened_by(line),
+                true => to_skip -= u64::from(series.skips(line)),
+            }
+            at = next;
         }
-        (0..series.skip_lines).try_fold(at, |at, _| Some(line_at(bytes, at, false)?.1))
+        Some(at)
     }
 
     fn read_header(&self, bytes: &[u8]) -> Result<Header> {
@@ -162,6 +179,7 @@ impl<'a> Recording<'a> {
         Ok(Header {
             start: start.transpose()?,
             fields,
+            headings: Headings::find(&template.series[0], &text)?,
             hash: hash((self.settings.format_hash, bytes.trim_ascii_end())),
         })
     }

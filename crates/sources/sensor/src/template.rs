@@ -181,6 +181,9 @@ pub(crate) struct Series {
     pub record_start: Option<Pattern>,
     /// Any of these characters; by default, a run of blanks.
     pub delimiter: Option<String>,
+    /// What each column's heading matches, if the column is found by that.
+    #[serde(default)]
+    pub headings: Vec<Option<Pattern>>,
     /// In place of a delimiter: its groups are the columns.
     pub pattern: Option<Pattern>,
     #[serde(default)]
@@ -370,7 +373,13 @@ impl Template {
             .flat_map(|start| start.formats.iter().chain([&start.value]))
             .flat_map(|text| placeholders(text))
             .try_for_each(is_field)?;
-        for series in &self.series {
+        for (at, series) in self.series.iter().enumerate() {
+            require(
+                series.headings.is_empty()
+                    || at == 0 && series.after.is_some() && series.delimiter.is_some(),
+                "only the first series may have headings, and it then needs after and a delimiter"
+                    .into(),
+            )?;
             is_free(&series.name, RESERVED_TABLES)?;
             is_free(series.element(), &["recording", "user", "id"])?;
             require(
