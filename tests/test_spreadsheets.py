@@ -2,12 +2,13 @@
 
 import datetime
 import random
+from collections import Counter
 from decimal import Decimal
 
 import openpyxl
 import pytest
 import xlwt
-from odf import opendocument, table, text
+from odf import number, opendocument, style, table, text
 
 HEADINGS = ["id", "name", "born", "score", "zip"]
 ROWS = [
@@ -81,6 +82,13 @@ def test_csv_as_people_save_it(db, folder):
         ("a,b\nx,1\nSource: me\n\n", "footer_rows", {"footer_rows": 1}, [("x", 1)]),
         ("a,b\nx\ny,2\n", "line 2: the row has 1 of", {"pad_rows": True}, [("x", None), ("y", 2)]),
         ('a,b\n"x" y,1\n', "quoting", {"quoting": False}, [('"x" y', 1)]),
+        ("a,b,\nx,y,\n\nv,w,note\n", "skip_rows", {"skip_rows": 0}, [("x", "y", None), ("v", "w", "note")]),
+        (
+            "a,b,\n\nv,w,note\nx,y,\n",
+            'row 1 ("a b") or row 3',
+            {"skip_rows": 0},
+            [("v", "w", "note"), ("x", "y", None)],
+        ),
         ("name\nLee, Ann\nRay, Bo\n", "skip_rows", {"delimiter": "tab"}, [("Lee, Ann",), ("Ray, Bo",)]),
         ("الاسم\nمحمد\nفاطمة\n".encode("cp1256"), "windows-1256", {"encoding": "cp1256"}, [("محمد",), ("فاطمة",)]),
         ("a|名前\nx|ポスト\n".encode("shift_jis"), "encoding", {"encoding": "sjis"}, [("x", "ポスト")]),
@@ -101,8 +109,10 @@ def test_a_damaged_file_is_an_error_that_names_it(db, folder):
         (CLEAN.replace("-2.25", "about 2"), 'line 3: column "score": "about 2" is not a valid numeric'),
         (CLEAN.replace("score", "points"), 'has no column "score"'),
         ("", "no rows"),
+        (CLEAN.encode("utf-16")[:-1], "is cut off inside a character"),
+        (CLEAN.encode()[:-1] + b"\xd8", "cut off inside a character"),
     ]:
-        (folder / "t.csv").write_text(content)
+        (folder / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
         error = db.error("SELECT * FROM f.t")
         assert cause in error, error
         assert "t.csv" in error
@@ -180,6 +190,40 @@ def test_workbooks(db, folder, extension, write):
     assert db.rows("SELECT * FROM one.staff") == ROWS
     path.write_bytes(path.read_bytes()[:900])
     assert f'"{path}" is cut off' in db.error("SELECT * FROM one.staff")
+
+
+def test_older_workbooks_keep_the_zeros_that_a_format_shows(db, folder):
+    xls, ods = xlwt.Workbook(), opendocument.OpenDocumentSpreadsheet()
+    zeros = number.NumberStyle(name="zeros")
+    zeros.addElement(number.Number(decimalplaces=0, minintegerdigits=5))
+    ods.automaticstyles.addElement(zeros)
+    ods.automaticstyles.addElement(style.Style(name="code", family="table-cell", datastylename="zeros"))
+    sheets = {"plain": [(1, 2, 3)] * 2, "codes": [(7, "00042", "00042")] * 2 + [(8, "12345", "00000")]}
+    for name, rows in sheets.items():
+        old, sheet = xls.add_sheet(name), table.Table(name=name)
+        for at, row in enumerate([("n", "a", "b"), *rows]):
+            for column, shown in enumerate(row):
+                padded = at > 0 and isinstance(shown, str)
+                cell_style = xlwt.easyxf(num_format_str="00000" if padded else "General")
+                old.write(at + 1, column, int(shown) if at else shown, cell_style)
+        for row, height in [((), 1), (("n", "a", "b"), 1), *Counter(rows).items()]:
+            sheet.addElement(line := table.TableRow(numberrowsrepeated=height))
+            for shown, width in Counter(row).items():
+                kind = {"valuetype": "float", "value": int(shown)} if str(shown).isdigit() else {"valuetype": "string"}
+                line.addElement(cell := table.TableCell(numbercolumnsrepeated=width, **kind))
+                cell.addElement(text.P(text=str(shown)))
+        ods.spreadsheet.addElement(sheet)
+    xls.save(str(folder / "x.xls"))
+    ods.save(str(folder / "o.ods"))
+    db.attach("b", f"excel://{folder}")
+    for name, rows in sheets.items():
+        assert db.rows(f"TABLE b.x_{name}") == db.rows(f"TABLE b.o_{name}") == rows
+
+
+def test_very_large_and_small_numbers(db, folder):
+    write_xlsx(folder / "b.xlsx", [["a", "b"], [1e20, 2e18], [-1e-30, 1]])
+    db.attach("b", f"excel://{folder}/b.xlsx")
+    assert db.rows("TABLE b.staff") == [(10**20, 2 * 10**18), (Decimal("-1e-30"), 1)]
 
 
 def test_cell_formats_and_mixed_cells(db, folder):

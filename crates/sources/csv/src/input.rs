@@ -110,11 +110,8 @@ impl Input {
         for offset in (self.start..self.file.len).step_by(PART_BYTES as usize) {
             interrupt::check()?;
             let bytes = self.file.read(offset, PART_BYTES as usize)?;
-            let (result, read) = decoder.decode_to_string_without_replacement(
-                &bytes,
-                &mut text,
-                offset + PART_BYTES >= self.file.len,
-            );
+            let (result, read) =
+                decoder.decode_to_string_without_replacement(&bytes, &mut text, false);
             if result != encoding_rs::DecoderResult::InputEmpty {
                 let place = format!(
                     "file \"{}\", byte {}",
@@ -128,6 +125,11 @@ impl Input {
             copy.write_all(text.as_bytes()).map_err(failed)?;
             len += text.len() as u64;
             text.clear();
+        }
+        let (end, _) = decoder.decode_to_string_without_replacement(&[], &mut text, true);
+        if end != encoding_rs::DecoderResult::InputEmpty {
+            return Err(damaged(&self.file.path, "is cut off inside a character")
+                .with_hint("Copy the file again, or correct the option encoding."));
         }
         (
             self.file.file,

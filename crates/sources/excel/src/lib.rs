@@ -1,5 +1,6 @@
 //! The `excel` source: a table for each sheet of an .xlsx, .xlsb, .xls or .ods workbook.
 
+mod padding;
 mod workbook;
 
 use std::collections::VecDeque;

@@ -9,9 +9,11 @@ use vdb_model::{Error, Result, SqlState, Value, days_from_civil, interrupt};
 use vdb_source_files::{OpenFile, damaged};
 use vdb_source_grid::{Order, Row, parse_moment};
 
+use crate::padding::{self, Paddings};
+
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// Excel's own limit.
-const MAX_COLUMNS: u32 = 16_384;
+pub(crate) const MAX_COLUMNS: u32 = 16_384;
 
 /// The rows that are not empty, in order.
 pub(crate) type Rows<'a> = Box<dyn Iterator<Item = Result<Row>> + 'a>;
@@ -19,7 +21,7 @@ pub(crate) type Rows<'a> = Box<dyn Iterator<Item = Result<Row>> + 'a>;
 /// A row, a column and a value.
 type Cell = (u32, u32, Value<'static>);
 
-pub(crate) struct Workbook(Sheets<BufReader<Arc<File>>>);
+pub(crate) struct Workbook(Sheets<BufReader<Arc<File>>>, Arc<File>);
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(
@@ -42,6 +44,13 @@ impl Workbook {
         } else if !opening.starts_with(b"PK") {
             return Err(damaged(&file.path, "is not a workbook")
                 .with_hint("If it holds delimited text, attach it with the scheme csv."));
+        } else if opening
+            .get(30..)
+            .is_some_and(|name| name.starts_with(b"mimetype"))
+        {
+            calamine::Ods::new(reader())
+                .map(Sheets::Ods)
+                .map_err(|cause| cause.to_string())
         } else {
             calamine::Xlsx::new(reader())
                 .map_err(|cause| cause.to_string())
@@ -53,11 +62,16 @@ impl Workbook {
                         .ok_or(cause)
                 })
         };
-        sheets.map(Workbook).map_err(|cause| {
-            damaged(&file.path, "is cut off, damaged or protected by a password")
+        sheets
+            .map(|sheets| Workbook(sheets, handle))
+            .map_err(|cause| {
+                damaged(
+                    &file.path,
+                    "is cut off, damaged, too large or protected by a password",
+                )
                 .with_detail(format!("The reader reports: {cause}."))
                 .with_hint("Copy the file again, or open it and save it without a password.")
-        })
+            })
     }
 
     /// The sheets that hold cells, hidden ones too.
@@ -70,8 +84,22 @@ impl Workbook {
         worksheets.map(|sheet| sheet.name.clone()).collect()
     }
 
+    fn paddings(&self, sheet: &str) -> Result<Paddings> {
+        let sheets = self.0.sheets_metadata();
+        let at = sheets.iter().take_while(|own| own.name != sheet).count();
+        let file = BufReader::new(Arc::clone(&self.1));
+        let found = match self.0 {
+            // calamine also reads containers that break the format's rules.
+            Sheets::Xls(_) => Ok(Paddings::of_xls(file, at).unwrap_or_default()),
+            Sheets::Ods(_) => Paddings::of_ods(file, at).map_err(unreadable),
+            _ => Ok(Paddings::default()),
+        };
+        interrupt::check().and(found)
+    }
+
     pub fn rows(&mut self, sheet: &str) -> Result<Rows<'_>> {
-        // Only .xlsx is read as a stream, and only there are formats known.
+        let paddings = self.paddings(sheet)?;
+        // Only .xlsx is read as a stream.
         let xlsx = match &mut self.0 {
             Sheets::Xlsx(xlsx) => xlsx,
             other => {
@@ -81,15 +109,20 @@ impl Workbook {
                 let cells = rows.flat_map(move |(row, cells)| {
                     (left..)
                         .zip(cells)
-                        .map(move |(column, data)| Ok((row, column, value(data, None))))
+                        .map(move |(column, data)| (row, column, data))
                 });
+                let cells =
+                    cells
+                        .filter(|cell| cell.2 != Data::Empty)
+                        .map(move |(row, column, data)| {
+                            Ok((row, column, value(data, paddings.at(row, column))))
+                        });
                 return Ok(into_rows(cells));
             }
         };
         let mut reader = xlsx.worksheet_cells_reader(sheet).map_err(unreadable)?;
         let padding = |style: &calamine::Style| {
-            let code = &style.number_format.as_ref()?.format_code;
-            (code.len() > 1 && code.bytes().all(|byte| byte == b'0')).then_some(code.len())
+            padding::width_of(style.number_format.as_ref()?.format_code.as_bytes())
         };
         let paddings: Vec<Option<usize>> = reader.styles().iter().map(padding).collect();
         let cells = std::iter::from_fn(move || reader.next_cell_with_style_id().transpose()).map(

@@ -38,6 +38,11 @@ impl Row {
         !self.filled().any(is_typed)
     }
 
+    fn is_labelled(&self) -> bool {
+        let first = self.filled().next().and_then(Value::as_str);
+        first.is_some_and(|label| label.ends_with(':'))
+    }
+
     fn text(&self) -> String {
         self.filled()
             .map(heading)
@@ -99,7 +104,7 @@ impl Layout {
         let at = if options.get(SKIP_ROWS.name).is_some() {
             0
         } else {
-            find_headings(head)
+            check_title(head, find_headings(head))?
         };
         if header_rows.is_none() {
             check_headings(&head[at], &head[at + 1..])?;
@@ -215,13 +220,7 @@ fn find_headings(head: &[Row]) -> usize {
             continue;
         }
         let wider = above.iter().all(|other| other.count() < row.count());
-        let labelled = above.iter().all(|other| {
-            other
-                .filled()
-                .next()
-                .and_then(Value::as_str)
-                .is_some_and(|label| label.ends_with(':'))
-        });
+        let labelled = above.iter().all(Row::is_labelled);
         let group_names = next == at + 1 && wider && heads_typed_data(row, &head[next + 1..]);
         if labelled
             || group_names
@@ -231,6 +230,29 @@ fn find_headings(head: &[Row]) -> usize {
         }
     }
     at
+}
+
+/// Refuses to take the top of a table for a title, because a later row has a note beside it.
+fn check_title(head: &[Row], at: usize) -> Result<usize> {
+    let (title, headings, data) = (&head[..at], &head[at], &head[at + 1..]);
+    let width = title.iter().map(Row::count).max().unwrap_or(0);
+    let goes_on = match data {
+        [] => title.len() > 1 && title.iter().all(|row| row.count() > 1 && row.is_words()),
+        _ => 2 * data.iter().filter(|row| row.count() <= width).count() > data.len(),
+    };
+    if goes_on && !title.iter().all(Row::is_labelled) && !heads_typed_data(headings, data) {
+        return Err(ambiguous(
+            format!(
+                "the headings may be row {} (\"{}\") or row {} (\"{}\")",
+                title[0].number,
+                title[0].text(),
+                headings.number,
+                headings.text()
+            ),
+            "Set the option skip_rows to the number of rows above the headings.",
+        ));
+    }
+    Ok(at)
 }
 
 /// The columns in which most cells are numbers or dates.

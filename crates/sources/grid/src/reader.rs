@@ -179,6 +179,12 @@ impl Reader {
             (Type::Float4 | Type::Float8, number @ (Value::Decimal(..) | Value::Text(_))) => {
                 Some(Value::text(number.to_text(&self.ty)?.into_owned()))
             }
+            (Type::Int8 | Type::Numeric(_) | Type::Float4 | Type::Float8, Value::Float(number))
+                if number.abs() >= 1.0 =>
+            {
+                // Its usual spelling, such as `1e20`, would be taken for a part number.
+                self.fit(Value::text(number.to_string()))
+            }
             (Type::Timestamp, Value::Date(days)) => Some(Value::Timestamp(i64::from(days) * DAY)),
             (Type::Date, Value::Timestamp(micros)) if micros % DAY == 0 => {
                 Some(Value::Date((micros / DAY) as i32))
