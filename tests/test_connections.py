@@ -3,7 +3,7 @@
 import pytest
 
 from harness import Certificates, wait_until
-from sql_sources import open_source
+from sql_sources import ODBC, open_source
 
 SERVERS = ["mariadb", "mysql", "postgres"]
 ENDLESS = {
@@ -19,7 +19,7 @@ def sessions(source, condition="true"):
     if source.is_mysql:
         where = f"db = database() AND id <> connection_id() AND {condition.format(query='info')}"
         return source.direct.column(f"SELECT id FROM information_schema.processlist WHERE {where}")
-    where = f"datname = current_database() AND application_name = 'vdb' AND {condition.format(query='state || query')}"
+    where = f"datname = current_database() AND pid <> pg_backend_pid() AND {condition.format(query='state || query')}"
     return source.direct.column(f"SELECT pid FROM pg_stat_activity WHERE {where}")
 
 
@@ -34,23 +34,32 @@ def with_table(request, db, kind, port=None, **options):
     return source
 
 
-@pytest.mark.parametrize("kind", [*SERVERS, "sqlite"])
+@pytest.mark.parametrize("kind", [*SERVERS, "sqlite", *ODBC])
 def test_timeout_stops_the_remote_query_and_keeps_the_transaction(request, db, kind):
     source = with_table(request, db, kind)
-    source.create(f"CREATE VIEW endless AS {ENDLESS[kind]}")
+    source.create(f"CREATE VIEW endless AS {ENDLESS[source.product]}")
     db.run("CREATE FOREIGN TABLE endless (n bigint) SERVER s")
     for start in ["SELECT", "BEGIN; INSERT INTO s.t VALUES (2); SAVEPOINT a"]:
         db.run(start)
         db.run("SET statement_timeout = 300")
         assert db.error("SELECT * FROM endless").sqlstate == "57014"
         db.run("ROLLBACK TO a" if "BEGIN" in start else "RESET statement_timeout")
-        if kind != "sqlite":
+        if source.product != "sqlite":
             wait_until(lambda: not is_sleeping(source), "the remote query to end")
     db.run("INSERT INTO s.t VALUES (3); COMMIT")
     assert source.direct.column("SELECT id FROM t ORDER BY id") == [1, 2, 3]
 
 
-@pytest.mark.parametrize("kind", SERVERS)
+@pytest.mark.parametrize("kind", ["mariadb", "postgres"])
+def test_cancel_reaches_a_source_that_has_no_connect_timeout(request, db, kind):
+    source = with_table(request, db, kind, connect_timeout=0)
+    source.create(f"CREATE VIEW endless AS {ENDLESS[kind]}")
+    db.run("CREATE FOREIGN TABLE endless (n bigint) SERVER s; BEGIN; INSERT INTO s.t VALUES (2); SAVEPOINT a")
+    assert db.error("SET LOCAL statement_timeout = 300; SELECT * FROM endless").sqlstate == "57014"
+    wait_until(lambda: not is_sleeping(source), "the remote query to end")
+
+
+@pytest.mark.parametrize("kind", [*SERVERS, "odbc-mariadb", "odbc-postgres"])
 def test_timeout_stops_a_wait_for_a_row_lock(request, db, kind):
     source = with_table(request, db, kind, lock_timeout=600)
     source.direct.connect().run("BEGIN; SELECT * FROM t WHERE id = 1 FOR UPDATE")
@@ -69,15 +78,6 @@ def test_postgres_locking_scan_that_ends_early_keeps_the_transaction(db, postgre
     assert len(db.rows("SELECT body FROM s.slow WHERE random() < 2 LIMIT 1 FOR UPDATE")) == 1
     db.run("COMMIT")
     assert postgres.value("SELECT count(*) FROM t") == 1001
-
-
-def test_timeout_stops_a_wait_for_an_odbc_driver(request, db):
-    source = with_table(request, db, "odbc-postgres")
-    source.create(f"CREATE VIEW endless AS {ENDLESS['postgres']}")
-    db.run("CREATE FOREIGN TABLE endless (n int) SERVER s; SET statement_timeout = 500")
-    assert db.error("SELECT * FROM endless").sqlstate == "57014"
-    db.run("RESET statement_timeout")
-    assert db.value("SELECT id FROM s.t") == 1
 
 
 @pytest.mark.parametrize("kind", ["mariadb", "postgres"])
@@ -117,12 +117,35 @@ def test_closed_connection_is_reopened_only_between_transactions(request, db, ki
     assert db.column("SELECT id FROM s.t") == [1]
 
 
-@pytest.mark.parametrize("kind", ["mariadb", "postgres"])
+@pytest.mark.parametrize("kind", ["mariadb", "postgres", "sqlite", *ODBC])
 def test_idle_client_does_not_hold_locks_for_ever(request, db, kind):
     source = with_table(request, db, kind, idle_timeout=1)
     db.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT * FROM s.t")
     source.direct.run("ALTER TABLE t ADD COLUMN n int")
     assert db.error("SELECT * FROM s.t").sqlstate == "08006"
+    db.run("ROLLBACK")
+    assert db.column("SELECT id FROM s.t") == [1]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "odbc-sqlite"])
+def test_idle_writer_loses_all_of_its_transaction(request, db, kind):
+    source = with_table(request, db, kind, idle_timeout=0.5)
+    db.run("BEGIN; INSERT INTO s.t VALUES (2); SELECT * FROM s.t")
+    source.direct.run("INSERT INTO t VALUES (3)")
+    assert db.error("INSERT INTO s.t VALUES (4); COMMIT").sqlstate == "08006"
+    db.run("ROLLBACK")
+    assert db.column("SELECT id FROM s.t ORDER BY id") == [1, 3]
+
+
+@pytest.mark.parametrize("kind", ["postgres", "sqlite"])
+def test_idle_cursor_does_not_hold_locks_for_ever(request, db, kind):
+    source = with_table(request, db, kind, idle_timeout=0.5)
+    source.create(f"""CREATE VIEW long AS WITH RECURSIVE c (n) AS (SELECT id FROM t UNION ALL SELECT n + 1 FROM c)
+                      SELECT n, '{"x" * 1000}' AS body FROM c""")
+    db.run("CREATE FOREIGN TABLE long (n bigint, body text) SERVER s")
+    db.run("BEGIN; DECLARE c CURSOR FOR SELECT * FROM long; FETCH c")
+    source.direct.run("ALTER TABLE t ADD COLUMN m int")
+    assert "idle_timeout" in db.error("MOVE ALL c")
 
 
 @pytest.mark.parametrize("kind", SERVERS)

@@ -140,3 +140,16 @@ def test_each_release_upgrades_to_a_fresh_install(db, postgres):
         postgres.run(f"CREATE EXTENSION vdb VERSION '{version}'; ALTER EXTENSION vdb UPDATE")
         assert postgres.rows(CONTENTS) == db.rows(CONTENTS), version
         postgres.run("DROP EXTENSION vdb")
+
+
+def test_the_library_loads_without_unixodbc(db, sqlite):
+    def libraries():
+        return db.value("SELECT pg_read_file('/proc/self/maps')")
+
+    # PostgreSQL has every symbol resolved when it loads a library, so all that vdb needs is mapped by now.
+    db.attach("native", sqlite.url)
+    assert "vdb" in libraries()
+    assert "odbc" not in libraries()
+    db.attach("s", f"odbc://?Driver=SQLite3&Database={sqlite.path}")
+    assert "libsqlite3odbc" in libraries()
+    assert "libodbc.so" not in libraries()

@@ -222,6 +222,11 @@ impl Request {
         mut on: Vec<Expr>,
         rows: f64,
     ) -> Option<Self> {
+        /// MySQL joins at most 61 tables and SQLite 64, counting those within views.
+        const MOST_TABLES: usize = 32;
+        if self.members.len() > MOST_TABLES {
+            return None;
+        }
         let hashes = self.pushdown.capabilities().hash_joins;
         let subquery = matches!(kind, Join::Semi | Join::Anti) && !hashes;
         let forward = outer

@@ -83,12 +83,33 @@ impl Source {
             && self.config.credentials == other.config.credentials
     }
 
-    /// Names the source in an error.
+    /// Names the source in an error, and says what to do if the error does not.
     pub fn blame(&self, error: Error) -> Error {
-        let error = match error.hint.is_none() && error.state.0.starts_with(b"08") {
-            true => error.with_hint("Check that the source is up and reachable, and try again."),
-            false => error,
-        };
+        let cure = cure(error.state).filter(|_| error.hint.is_none());
+        let error = cure.into_iter().fold(error, Error::with_hint);
         error.at(format_args!("source \"{}\"", self.name))
     }
+}
+
+fn cure(state: SqlState) -> Option<&'static str> {
+    Some(match &state.0 {
+        [b'0', b'8', ..] | b"57P03" => "Check that the source is up and reachable, and try again.",
+        [b'2', b'8', ..] => {
+            "Check the user mapping's user and password, and that the account may log in at the source."
+        }
+        b"40P01" => {
+            "It may be a deadlock across sources. Run the transaction again, or raise the option lock_timeout."
+        }
+        b"42501" => {
+            "Have the source's administrator grant the privilege to the user mapping's account."
+        }
+        b"42703" | b"42804" | b"42P01" => vdb_sources::SYNC_HINT,
+        b"53300" => {
+            "Each session keeps a connection to the source. Pool sessions, or raise the source's limit."
+        }
+        b"57014" => {
+            "If the source limits a statement's time, raise that limit, or ask it for less."
+        }
+        _ => return None,
+    })
 }

@@ -4,8 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use vdb_model::interrupt::{self, Interrupt};
 use vdb_model::{Batch, Error, Flow, Param, Query, Result, Session, Sink, Traffic, thread};
@@ -55,6 +56,27 @@ fn metered(
     (result, traffic)
 }
 
+/// Hands a batch to the backend. A scan that waits keeps its locks at the source, so it gives up
+/// after `limit`. The backend unparks this thread when it makes room, or leaves.
+fn hand_over(
+    sender: &SyncSender<Batch>,
+    mut batch: Batch,
+    limit: Option<Duration>,
+) -> Result<Flow> {
+    let since = Instant::now();
+    loop {
+        batch = match sender.try_send(batch) {
+            Ok(()) => return Ok(Flow::Continue),
+            Err(TrySendError::Disconnected(_)) => return Ok(Flow::Stop),
+            Err(TrySendError::Full(batch)) => batch,
+        };
+        match limit.map(|limit| limit.checked_sub(since.elapsed())) {
+            None => std::thread::park(),
+            Some(left) => std::thread::park_timeout(left.ok_or_else(vdb_sources::idled)?),
+        }
+    }
+}
+
 impl Stream {
     pub(super) fn start(
         link: &Rc<Link>,
@@ -85,6 +107,7 @@ impl Stream {
             shared.finish(result, traffic);
             return Ok(Self(shared));
         }
+        let idle_timeout = vdb_sources::idle_timeout(link.source.driver, &link.source.config)?;
         let fork = link.call(|session| Ok(session.fork()))?;
         let borrowed = fork.is_none();
         let mut session = fork.map_or_else(|| link.take(), Ok)?;
@@ -93,11 +116,7 @@ impl Stream {
         let (stopped, query) = (Arc::clone(&stop), Arc::clone(query));
         let thread = thread::spawn(move || {
             Interrupt::new(move || stopped.load(Ordering::Relaxed)).install();
-            let mut sink = |batch: &mut Batch| {
-                Ok(sender
-                    .send(batch.take())
-                    .map_or(Flow::Stop, |()| Flow::Continue))
-            };
+            let mut sink = |batch: &mut Batch| hand_over(&sender, batch.take(), idle_timeout);
             let (result, traffic) = metered(&mut *session, &query, &params, &mut sink);
             (session, result, traffic)
         })?;
@@ -176,11 +195,10 @@ impl Shared {
 
     /// Waits a moment for a batch, or for the end.
     fn receive(&self) {
-        let received = self
-            .producer
-            .borrow()
-            .as_ref()
-            .map(|producer| producer.batches.recv_timeout(interrupt::POLL));
+        let received = self.producer.borrow().as_ref().map(|producer| {
+            let received = producer.batches.recv_timeout(interrupt::POLL);
+            received.inspect(|_| producer.thread.thread().unpark())
+        });
         match received {
             Some(Ok(batch)) => {
                 let spooled = self.spool.borrow_mut().push(batch);
@@ -203,6 +221,7 @@ impl Shared {
         };
         producer.stop.store(stop, Ordering::Relaxed);
         drop(producer.batches);
+        producer.thread.thread().unpark();
         match backend::waiting(|| producer.thread.join()) {
             Ok((session, result, traffic)) => {
                 if producer.borrowed {

@@ -21,6 +21,7 @@ pub mod memory;
 mod modify;
 mod node;
 mod numeric;
+mod odbc;
 pub mod planner;
 pub mod reuse;
 pub mod shared;
@@ -43,6 +44,7 @@ pub extern "C-unwind" fn _PG_init() {
     backend::init();
     catalog::init();
     memory::init();
+    odbc::init();
     reuse::init();
     planner::init();
     xact::init();

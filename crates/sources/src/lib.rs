@@ -2,9 +2,14 @@
 
 mod stored_as;
 
+use std::time::Duration;
+
 use vdb_model::{Config, Driver, Error, Result, Session, SqlState};
 
 pub use stored_as::STORED_AS;
+pub use vdb_source_odbc::cancel as odbc_cancel;
+pub use vdb_source_sql::catalog::SYNC_HINT;
+pub use vdb_source_sql::net::idled;
 
 /// Every kind of source.
 #[rustfmt::skip]
@@ -39,6 +44,13 @@ pub fn driver(scheme: &str) -> Result<&'static dyn Driver> {
         Error::new(SqlState::INVALID_PARAMETER, message)
             .with_hint(format!("The schemes are: {}.", known.join(", ")))
     })
+}
+
+/// How long an idle client may hold the source's locks, if it has locks and there is a bound.
+pub fn idle_timeout(driver: &dyn Driver, config: &Config) -> Result<Option<Duration>> {
+    let mut options = driver.options().iter();
+    let has_locks = options.any(|spec| spec.name == vdb_source_sql::IDLE_OPTION.name);
+    Ok(Some(vdb_source_sql::idle_timeout(config)?).filter(|limit| has_locks && !limit.is_zero()))
 }
 
 /// Opens a session with the source that `config` names.

@@ -59,7 +59,10 @@ unsafe fn read(table: Relation, sample: &mut [HeapTuple]) -> Result<u64> {
             .collect();
         let query = Arc::new(Query::scan(&remote.table, 0..outputs.len()));
         let types = PgType::of_row((*table).rd_att);
-        let (mut builder, scratch) = (RowBuilder::new(&query, &outputs, &types), Scratch::new());
+        let (mut builder, scratch) = (
+            RowBuilder::new(&link, &query, &outputs, &types),
+            Scratch::new(),
+        );
         let (mut values, mut nulls) = (vec![Datum::null(); types.len()], vec![true; types.len()]);
         let hold = link.hold();
         let mut stream = hold.scan(&query, Vec::new(), false, true)?;

@@ -27,6 +27,8 @@ unsafe extern "C-unwind" {
 pub const NAME: &CStr = c"vdb Key Join";
 /// A batch may take this much even where `work_mem` is small, since each is a remote query.
 const BATCH_BYTES: usize = 32 << 20;
+/// The text of a batch's keys. A query may spell each twice, in hexadecimal, and MariaDB takes 16 MB.
+const KEY_BYTES: usize = 3 << 20;
 const NONE: u32 = u32::MAX;
 
 pub static METHODS: Methods<pg_sys::CustomScanMethods> = Methods(pg_sys::CustomScanMethods {
@@ -383,7 +385,10 @@ impl State {
             };
             let (most_bytes, mut bytes, mut keyed) =
                 (BATCH_BYTES.max(backend::hash_memory()), 0, false);
-            while unbounded || self.entries.len() < most_rows && bytes < most_bytes {
+            let mut key_bytes = 0;
+            while unbounded
+                || self.entries.len() < most_rows && bytes < most_bytes && key_bytes < KEY_BYTES
+            {
                 reset(context);
                 if !pull(self.outer, slot, 0) {
                     self.outer_done = true;
@@ -391,10 +396,13 @@ impl State {
                 }
                 let hash = hash(&mut self.outer_keys, context, |at, key, datum| {
                     if let Some(list) = &mut lists[at] {
-                        list.push(unpadded(
-                            key.reader.read(datum, false).into_owned(),
-                            &key.ty,
-                        ));
+                        let value = key.reader.read(datum, false).into_owned();
+                        key_bytes += match &value {
+                            Value::Text(text) => text.len(),
+                            Value::Bytes(bytes) => bytes.len(),
+                            _ => 0,
+                        };
+                        list.push(unpadded(value, &key.ty));
                     }
                 });
                 keyed |= hash.is_some();

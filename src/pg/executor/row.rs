@@ -2,19 +2,22 @@
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
+use std::rc::Rc;
 use std::sync::Arc;
 
-use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Datum};
+use pgrx::{PgSqlErrorCode, pg_guard};
 use vdb_model::{Batch, Expr, Native, Query, Type, Value};
 
 use crate::fdw::plan::{Output, State};
+use crate::link::Link;
 use crate::pg::datum::{self, Builder};
 use crate::pg::text;
 use crate::pg::types::PgType;
 
 unsafe extern "C-unwind" {
-    fn errcontext_msg(format: *const c_char, ...) -> c_int;
+    fn errhint(format: *const c_char, ...) -> c_int;
+    fn geterrcode() -> c_int;
 }
 
 const NUMERIC: PgType = PgType::new(pg_sys::NUMERICOID, -1);
@@ -29,8 +32,9 @@ pub struct RowBuilder {
     place: Place,
 }
 
-/// What is being converted, for the context of an error.
+/// What is being converted, for the hint of an error.
 struct Place {
+    link: Rc<Link>,
     query: Arc<Query>,
     column: Cell<usize>,
 }
@@ -52,7 +56,12 @@ fn built_as(target: PgType, selected: &Expr) -> PgType {
 impl RowBuilder {
     /// # Safety
     /// The current memory context outlives it.
-    pub unsafe fn new(query: &Arc<Query>, outputs: &[(usize, Output)], types: &[PgType]) -> Self {
+    pub unsafe fn new(
+        link: &Rc<Link>,
+        query: &Arc<Query>,
+        outputs: &[(usize, Output)],
+        types: &[PgType],
+    ) -> Self {
         let (mut plain, mut derived) = (Vec::new(), Vec::new());
         for &(to, output) in outputs {
             match output {
@@ -72,6 +81,7 @@ impl RowBuilder {
             derived,
             sparse: outputs.len() < types.len(),
             place: Place {
+                link: Rc::clone(link),
                 query: Arc::clone(query),
                 column: Cell::new(0),
             },
@@ -115,22 +125,33 @@ impl RowBuilder {
     }
 }
 
+/// Says where a value that its type refuses came from. It does so in the hint, since pgrx drops the
+/// context of an error that passes through it.
 #[pg_guard]
 unsafe extern "C-unwind" fn name_place(place: *mut c_void) {
+    use PgSqlErrorCode::{ERRCODE_CHARACTER_NOT_IN_REPERTOIRE, ERRCODE_DATA_EXCEPTION};
+    /// The bits of a SQLSTATE's first two characters.
+    const CLASS: c_int = 0xFFF;
     // SAFETY: `fill` put the entry on the stack.
     unsafe {
-        let place = &*place.cast::<Place>();
-        if let Some(Expr::Column { column, .. }) = place.query.select.get(place.column.get()) {
+        let (place, code) = (&*place.cast::<Place>(), geterrcode());
+        // A bad character comes with a cure of its own.
+        if code & CLASS == ERRCODE_DATA_EXCEPTION as c_int
+            && code != ERRCODE_CHARACTER_NOT_IN_REPERTOIRE as c_int
+            && let Some(Expr::Column { column, .. }) = place.query.select.get(place.column.get())
+        {
             let table = place
                 .query
                 .plain_scan()
                 .map(|(table, _)| format!(" of \"{}\"", table.name));
-            let context = format!(
-                "reading column \"{}\"{} from its source",
+            let hint = format!(
+                "The value is in column \"{}\"{} at source \"{}\". {}",
                 column.name,
-                table.unwrap_or_default()
+                table.unwrap_or_default(),
+                place.link.source.name,
+                vdb_sources::SYNC_HINT
             );
-            errcontext_msg(c"%s".as_ptr(), text::for_message(&context));
+            errhint(c"%s".as_ptr(), text::for_message(&hint));
         }
     }
 }

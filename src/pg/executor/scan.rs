@@ -89,8 +89,9 @@ pub unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, flags: c_int)
         let exprs = list::items(planned.fdw_exprs);
         let repeats =
             flags & pg_sys::EXEC_FLAG_REWIND as c_int != 0 || !planned.scan.plan.extParam.is_null();
-        let builder = RowBuilder::new(&plan.query, &plan.outputs, &types);
-        let scan = Scan::new(link_of(&plan).or_raise().hold(), plan, repeats).or_raise();
+        let link = link_of(&plan).or_raise();
+        let builder = RowBuilder::new(&link, &plan.query, &plan.outputs, &types);
+        let scan = Scan::new(link.hold(), plan, repeats).or_raise();
         let outer_key = scan.correlation.as_ref().and_then(|correlation| {
             let key = unlabelled(exprs[correlation.first_key()]);
             Some(node::cast::<pg_sys::Param>(key, NodeTag::T_Param)?.paramid)

@@ -61,6 +61,9 @@ fn refusal(message: &str) -> Error {
         .with_hint("Run the transaction again."),
         "db:open" => Error::new(SqlState::UNDEFINED_OBJECT, text)
             .with_hint("Create the database in BaseX, or correct the URL."),
+        // An unknown function.
+        "XPST0017" => Error::unsupported(text)
+            .with_hint("Use a BaseX 9 server. BaseX 10 renamed the functions for databases."),
         "basex:permission" => Error::new(SqlState::INSUFFICIENT_PRIVILEGE, text),
         _ => Error::new(SqlState::SOURCE_ERROR, text),
     }
@@ -204,5 +207,17 @@ impl Output<'_> {
                 length += 1;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_that_the_server_lacks_points_to_its_version() {
+        let error = refusal("Stopped at ., 1/5:\n[XPST0017] Unknown function: db:open.");
+        assert_eq!(error.state, SqlState::NOT_SUPPORTED);
+        assert!(error.hint.as_ref().unwrap().contains("BaseX 9"));
     }
 }

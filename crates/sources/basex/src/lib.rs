@@ -10,6 +10,8 @@ mod session;
 mod write;
 mod xquery;
 
+use std::sync::LazyLock;
+
 use vdb_model::{Access, Config, Driver, OptionSpec, Result, Session};
 
 /// The driver for `basex://`.
@@ -25,7 +27,14 @@ impl Driver for BaseX {
     }
 
     fn options(&self) -> &'static [OptionSpec] {
-        vdb_source_xml::TABLE_OPTIONS
+        static OPTIONS: LazyLock<Vec<OptionSpec>> = LazyLock::new(|| {
+            [
+                vdb_source_xml::TABLE_OPTIONS,
+                &[vdb_source_sql::IDLE_OPTION],
+            ]
+            .concat()
+        });
+        &OPTIONS
     }
 
     fn writable(&self) -> bool {

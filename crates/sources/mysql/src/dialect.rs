@@ -17,7 +17,7 @@ use vdb_source_sql::{
 
 use crate::login::Server;
 use crate::storing;
-use crate::terms::{bytes, can_seek, checked, is_bytewise, signed, unicode, unpadded};
+use crate::terms::{binary, bytes, can_seek, checked, is_bytewise, signed, unicode, unpadded};
 use crate::types::Declared;
 
 /// The characters that are sure to fit in a sort key.
@@ -457,7 +457,7 @@ impl Dialect for MySqlDialect {
                     "{}, CAST({sql} AS BINARY)",
                     or_null(format!("LENGTH({sql})"))
                 ),
-                _ => or_null(format!("SHA2(CAST({sql} AS BINARY), 256)")),
+                _ => or_null(format!("SHA2({}, 256)", binary(&sql, term))),
             }
         };
         let parts: Vec<_> = terms.iter().map(part).chain(["''".into()]).collect();
@@ -522,7 +522,7 @@ impl Dialect for MySqlDialect {
     fn same(&self, term: &Term, placeholder: &str) -> Result<String> {
         Ok(match &term.ty {
             Type::Jsonb => format!("{} = CAST({placeholder} AS JSON)", term.sql),
-            Type::Bytes => format!("CAST({} AS BINARY) = {placeholder}", term.sql),
+            Type::Bytes => format!("{} = {placeholder}", binary(&term.sql, term)),
             ty if ty.is_text() || *ty == Type::Json => {
                 format!("{} = {}", bytes(term), unpadded(term, placeholder))
             }
@@ -534,8 +534,8 @@ impl Dialect for MySqlDialect {
         Ok(format!("{statement} WHERE {filter} LIMIT 1"))
     }
 
-    fn default_row(&self) -> &'static str {
-        "() VALUES ()"
+    fn default_row(&self, _table: &Table) -> String {
+        "() VALUES ()".into()
     }
 
     fn rows_per_insert(&self, returning: bool) -> usize {

@@ -11,6 +11,8 @@ const LOCK_WAIT_TIMEOUT: u16 = 1205;
 const DEADLOCK: u16 = 1213;
 const RECORD_CHANGED: u16 = 1020;
 const LOCK_TABLE_FULL: u16 = 1206;
+/// The state of the error for a server that has `max_prepared_stmt_count` statements.
+pub const TOO_MANY_STATEMENTS: SqlState = SqlState(*b"53400");
 
 /// An error packet.
 #[derive(Clone, Debug)]
@@ -64,12 +66,17 @@ impl ServerError {
             LOCK_WAIT_TIMEOUT | DEADLOCK | 1614 => SqlState::DEADLOCK,
             RECORD_CHANGED | 1412 => SqlState::SERIALIZATION_FAILURE,
             1045 | 1698 | 3159 => SqlState::INVALID_PASSWORD,
+            // An expired password, or a locked account.
+            1820 | 1862 | 3118 | 4151 => SqlState(*b"28000"),
+            1461 => TOO_MANY_STATEMENTS,
+            1038 | LOCK_TABLE_FULL => SqlState::OUT_OF_MEMORY,
+            1116 | 1117 | 1390 | 1436 | 1473 => SqlState::TOO_COMPLEX,
             1040 | 1203 | 1226 => SqlState(*b"53300"),
             1129 | 1130 => SqlState::CANNOT_CONNECT,
             1049 => SqlState(*b"3D000"),
             1044 | 1142 | 1143 | 1227 | 1370 | 1401 => SqlState::INSUFFICIENT_PRIVILEGE,
             1290 | 1792 | 1836 => SqlState::READ_ONLY,
-            1051 | 1146 => SqlState::UNDEFINED_TABLE,
+            1051 | 1146 | 1356 => SqlState::UNDEFINED_TABLE,
             1054 => SqlState::UNDEFINED_COLUMN,
             1064 => SqlState::SYNTAX_ERROR,
             1021 | 1114 => SqlState::DISK_FULL,
@@ -88,9 +95,10 @@ impl From<ServerError> for Error {
         }
         let error = Error::new(cause.state(), &cause.message).with_detail(detail);
         match cause.code {
-            LOCK_WAIT_TIMEOUT => error.with_hint("It may be a deadlock across sources. Run the transaction again, or raise the option lock_timeout."),
+            1038 => error.with_hint("Raise sort_buffer_size on the server."),
+            1461 => error.with_hint("Raise max_prepared_stmt_count on the server."),
+            3159 => error.with_hint("Set the option sslmode to require."),
             1045 => error.with_hint("Check the user and password of the user mapping, and whether the account requires TLS."),
-            1054 | 1146 => error.with_hint("If the source's schema has changed, run vdb_sync()."),
             1401 => error.with_hint("MySQL lists prepared transactions only to an account with XA_RECOVER_ADMIN."),
             _ => error,
         }

@@ -19,8 +19,17 @@ pub fn unicode(term: &Term) -> String {
 /// Text as its bytes in UTF-8.
 pub fn bytes(term: &Term) -> String {
     match term.charset() {
-        Some("utf8mb4" | "utf8mb3" | "utf8" | "ascii") => format!("CAST({} AS BINARY)", term.sql),
-        _ => format!("CAST({} AS BINARY)", unicode(term)),
+        Some("utf8mb4" | "utf8mb3" | "utf8" | "ascii") => binary(&term.sql, term),
+        _ => binary(&unicode(term), term),
+    }
+}
+
+/// The bytes of `sql`, a form of the term. MariaDB's cast is NULL for a value longer than
+/// `max_allowed_packet`, which a column of unbounded text can hold.
+pub fn binary(sql: &str, term: &Term) -> String {
+    match term.length {
+        Some(_) => format!("CAST({sql} AS BINARY)"),
+        None => format!("CONVERT({sql} USING binary)"),
     }
 }
 

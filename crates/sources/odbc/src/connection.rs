@@ -2,56 +2,15 @@
 
 use std::sync::Arc;
 
-use odbc_api::Cursor;
-use vdb_model::{
-    Batch, Catalog, Config, Error, Flow, ImportRequest, Result, Sink, SqlState, Table, Traffic,
-    Type,
-};
+use vdb_model::{Batch, Catalog, Config, Flow, ImportRequest, Result, Sink, Table, Traffic, Type};
 use vdb_source_sql::catalog::{self, Described};
 use vdb_source_sql::{Connection, Dialect, Effect, Health, Sql, Step, Want};
 
 use crate::catalog::Reader;
 use crate::dialect::OdbcDialect;
+use crate::line::Command;
 use crate::product::Product;
-use crate::values;
 use crate::worker::Worker;
-
-enum Command {
-    Counted(String),
-    Step(String),
-    Begin,
-    End { commit: bool },
-}
-
-impl Command {
-    /// Gives the rows that a counted command returned or changed.
-    fn run(self, connection: &odbc_api::Connection<'_>) -> Result<Option<u64>, odbc_api::Error> {
-        match self {
-            Self::Counted(sql) => {
-                let mut statement = connection.preallocate()?;
-                if let Some(mut cursor) = statement.execute(&sql, ())? {
-                    let mut rows = 0;
-                    while cursor.next_row()?.is_some() {
-                        rows += 1;
-                    }
-                    return Ok(Some(rows));
-                }
-                return Ok(Some(statement.row_count()?.unwrap_or(0) as u64));
-            }
-            Self::Step(sql) => drop(connection.execute(&sql, (), None)?),
-            Self::Begin => connection.set_autocommit(false)?,
-            Self::End { commit } => {
-                if commit {
-                    connection.commit()
-                } else {
-                    connection.rollback()
-                }?;
-                connection.set_autocommit(true)?;
-            }
-        }
-        Ok(None)
-    }
-}
 
 /// A connection to an ODBC data source.
 pub struct OdbcConnection {
@@ -62,26 +21,27 @@ pub struct OdbcConnection {
     queued: Vec<Command>,
     counts: Vec<u64>,
     in_transaction: bool,
-    rolled_back: bool,
     traffic: Traffic,
 }
 
 impl OdbcConnection {
     pub fn open(config: &Config) -> Result<Self> {
-        let mut worker = Worker::start(config)?;
-        let (product, quote) = worker.call(|connection| {
-            let facts = connection
-                .database_management_system_name()
-                .and_then(|name| Ok((Product::named(&name), connection.identifier_quote_char()?)));
-            facts.map_err(|cause| Product::Other.error(cause))
-        })?;
+        let worker = Worker::start(config)?;
+        let product = worker.product;
+        // The driver's answer follows the server's default `sql_mode`, which the session replaces.
+        let quote = if product == Product::MySql {
+            Some('`')
+        } else {
+            worker.quote
+        };
         let mut connection = Self {
             worker,
             config: config.clone(),
             product,
             dialect: Arc::new(OdbcDialect {
                 product,
-                quote: quote.unwrap_or('"'),
+                quote,
+                lock_timeout: config.lock_timeout,
             }),
             queued: product
                 .set_up(config.lock_timeout)
@@ -90,19 +50,10 @@ impl OdbcConnection {
                 .collect(),
             counts: Vec::new(),
             in_transaction: false,
-            rolled_back: false,
             traffic: Traffic::default(),
         };
         connection.send()?;
         Ok(connection)
-    }
-
-    /// Takes note of an error after which the source may have rolled the whole transaction back.
-    fn noted<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        let undone =
-            |error: &Error| error.state.0.starts_with(b"40") && self.product != Product::Postgres;
-        self.rolled_back |= outcome.as_ref().is_err_and(undone);
-        outcome
     }
 
     fn read_catalog<T: Send + 'static>(
@@ -113,9 +64,9 @@ impl OdbcConnection {
         self.send()?;
         self.traffic.round_trips += 1;
         let (product, schema) = (self.product, schema.map(String::from));
-        self.worker.call(move |connection| {
+        self.worker.call(move |line, _| {
             read(Reader {
-                connection,
+                connection: &line.connection,
                 product,
                 schema,
             })
@@ -136,7 +87,7 @@ impl Connection for OdbcConnection {
         if !self.in_transaction {
             self.worker.close_if_busy();
         }
-        match (self.worker.is_closed(), self.rolled_back) {
+        match (self.worker.is_closed(), self.worker.is_rolled_back()) {
             (true, _) => Health::Closed,
             (false, true) => Health::RolledBack,
             (false, false) => Health::Sound,
@@ -187,7 +138,7 @@ impl Connection for OdbcConnection {
         let product = self.product;
         let statement = match step {
             Step::Read(isolation, _) | Step::Write(isolation, _) => {
-                (self.in_transaction, self.rolled_back) = (true, false);
+                self.in_transaction = true;
                 self.queued.push(Command::Begin);
                 product.begin(isolation, matches!(step, Step::Write(..)))
             }
@@ -218,7 +169,7 @@ impl Connection for OdbcConnection {
     }
 
     fn send(&mut self) -> Result<()> {
-        let (commands, product) = (std::mem::take(&mut self.queued), self.product);
+        let commands = std::mem::take(&mut self.queued);
         if commands.is_empty() {
             return Ok(());
         }
@@ -226,19 +177,17 @@ impl Connection for OdbcConnection {
         let ends = commands
             .iter()
             .any(|command| matches!(command, Command::End { .. }));
-        let counts = self.worker.call(move |connection| {
-            let counts = commands
-                .into_iter()
-                .filter_map(|command| command.run(connection).transpose());
+        let counts = self.worker.call(move |line, watch| {
+            let counts = commands.into_iter().map(|command| line.run(command, watch));
             counts
-                .collect::<Result<Vec<_>, _>>()
-                .map_err(|cause| product.error(cause))
+                .filter_map(Result::transpose)
+                .collect::<Result<Vec<_>>>()
         });
         // After a transaction that would not end, the connection's state is unknown.
         if ends && counts.is_err() {
             self.worker.close();
         }
-        let counts = self.noted(counts).inspect_err(|_| self.counts.clear())?;
+        let counts = counts.inspect_err(|_| self.counts.clear())?;
         self.counts.extend(counts);
         Ok(())
     }
@@ -251,26 +200,15 @@ impl Connection for OdbcConnection {
     fn query(&mut self, sql: &Sql, types: &[Type], sink: &mut Sink<'_>) -> Result<()> {
         self.send()?;
         self.traffic.round_trips += 1;
-        let (text, types, product) = (sql.text.clone(), types.to_vec(), self.product);
-        let batches = self.worker.stream(move |connection, batches| {
-            let cursor = connection
-                .execute(&text, (), None)
-                .map_err(|cause| product.error(cause))?;
-            let sink = &mut |batch: &mut Batch| {
-                Ok(batches
-                    .send(Ok(Some(batch.take())))
-                    .map_or(Flow::Stop, |()| Flow::Continue))
-            };
-            values::fetch(
-                cursor.ok_or_else(|| Error::internal("the query gave no result"))?,
-                &types,
-                product,
-                sink,
-            )
+        let (text, types) = (sql.text.clone(), types.to_vec());
+        let batches = self.worker.stream(sql.locks, move |line, watch, batches| {
+            line.query(&text, &types, watch, &mut |batch: &mut Batch| {
+                let sent = batches.send(Ok(Some(batch.take())));
+                Ok(sent.map_or(Flow::Stop, |()| Flow::Continue))
+            })
         })?;
         loop {
-            let next = self.worker.next(&batches);
-            let Some(mut batch) = self.noted(next)? else {
+            let Some(mut batch) = self.worker.next(&batches)? else {
                 return Ok(());
             };
             self.traffic.bytes += batch.bytes() as u64;
@@ -289,44 +227,17 @@ impl Connection for OdbcConnection {
     ) -> Result<Effect> {
         self.send()?;
         self.traffic.round_trips += params.len() as u64;
-        let (sql, params, types, product) =
-            (sql.to_owned(), params.clone(), types.to_vec(), self.product);
+        let (sql, params, types) = (sql.to_owned(), params.clone(), types.to_vec());
         let skip_conflicts = want
             == Want::Each {
                 skip_conflicts: true,
             };
-        let effect = self.worker.call(move |connection| {
-            let failed = |cause| product.error(cause);
-            let (mut statement, mut effect) =
-                (connection.prepare(&sql).map_err(failed)?, Effect::default());
-            for row in 0..params.len() {
-                let values: Vec<_> = params
-                    .row(row)
-                    .zip(&types)
-                    .map(|(value, ty)| values::parameter(&value, ty))
-                    .collect();
-                match statement.execute(&values[..]).map(drop).map_err(failed) {
-                    Err(error) if skip_conflicts && error.state == SqlState::UNIQUE_VIOLATION => {
-                        effect.each.push(None)
-                    }
-                    outcome => {
-                        outcome?;
-                        effect.count += statement.row_count().map_err(failed)?.unwrap_or(0);
-                        effect.each.push(Some(0));
-                    }
-                }
-            }
-            Ok(effect)
-        });
-        let effect = self.noted(effect)?;
-        Ok(if skip_conflicts {
-            effect
-        } else {
-            Effect {
-                each: Vec::new(),
-                ..effect
-            }
-        })
+        self.worker
+            .call(move |line, watch| line.execute(&sql, &params, &types, skip_conflicts, watch))
+    }
+
+    fn give_up_locking(&mut self) {
+        self.worker.cancel(true);
     }
 
     fn has_one_writer(&self) -> bool {

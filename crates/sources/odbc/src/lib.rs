@@ -1,15 +1,18 @@
 //! Any database with an ODBC driver. The driver manager is linked in, so that the extension loads
 //! where unixODBC is not installed.
 
+pub mod cancel;
 mod catalog;
 mod connection;
 mod dialect;
+mod errors;
+mod line;
 mod product;
 mod values;
 mod worker;
 
 use vdb_model::{Access, Config, Driver, OptionSpec, Result, Session};
-use vdb_source_sql::{QUERY_OPTION, SqlSession};
+use vdb_source_sql::{IDLE_OPTION, QUERY_OPTION, SqlSession};
 
 /// The driver for `odbc://`.
 pub struct Odbc;
@@ -24,7 +27,7 @@ impl Driver for Odbc {
     }
 
     fn options(&self) -> &'static [OptionSpec] {
-        &[QUERY_OPTION]
+        &[IDLE_OPTION, QUERY_OPTION]
     }
 
     fn writable(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use vdb_model::{Error, Isolation, SqlState};
+use vdb_model::Isolation;
 
 /// The database behind a driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,9 @@ impl Product {
         let known = [
             ("microsoft sql server", Self::SqlServer),
             ("oracle", Self::Oracle),
-            ("db2", Self::Db2),
+            // Db2 for i and for z/OS lack statements that the dialect needs.
+            ("db2/400", Self::Other),
+            ("db2/", Self::Db2),
             ("mysql", Self::MySql),
             ("mariadb", Self::MySql),
             ("postgresql", Self::Postgres),
@@ -40,7 +42,7 @@ impl Product {
         let (millis, seconds) = (lock_timeout.as_millis(), lock_timeout.as_secs_f64().ceil());
         let limit = match self {
             Self::SqlServer => format!("SET LOCK_TIMEOUT {millis}"),
-            Self::Db2 => format!("SET CURRENT LOCK TIMEOUT {seconds}"),
+            Self::Db2 => format!("SET CURRENT LOCK TIMEOUT {}", seconds.min(32767.0)),
             Self::MySql => {
                 format!("SET innodb_lock_wait_timeout = {seconds}, lock_wait_timeout = {seconds}")
             }
@@ -48,11 +50,18 @@ impl Product {
             Self::Sqlite | Self::Oracle | Self::Other => String::new(),
         };
         let fixed: &[&str] = match self {
-            Self::SqlServer => &["SET ANSI_NULLS, ANSI_WARNINGS, QUOTED_IDENTIFIER ON"],
+            Self::SqlServer => &[
+                "SET ANSI_NULLS, ANSI_WARNINGS, QUOTED_IDENTIFIER ON",
+                // The server's `user options` may turn these on.
+                "SET NOCOUNT, NUMERIC_ROUNDABORT, XACT_ABORT OFF",
+                // Longer values would be cut silently.
+                "SET TEXTSIZE 2147483647",
+            ],
             Self::Oracle => &["ALTER SESSION SET NLS_NUMERIC_CHARACTERS = '.,'"],
-            Self::MySql => {
-                &["SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', time_zone = '+00:00'"]
-            }
+            Self::MySql => &[
+                "SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', time_zone = '+00:00', completion_type = 0, \
+                   sql_auto_is_null = 0, sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 18446744073709551615",
+            ],
             Self::Postgres => &["SET TimeZone = 'UTC'", "SET extra_float_digits = 3"],
             Self::Sqlite => &["PRAGMA foreign_keys = ON", "PRAGMA synchronous = EXTRA"],
             Self::Db2 | Self::Other => &[],
@@ -83,6 +92,11 @@ impl Product {
             ""
         };
         Some(format!("SET TRANSACTION ISOLATION LEVEL {level}{start}"))
+    }
+
+    /// A query that gives a row if the transaction has survived an error, where the error does not tell.
+    pub fn transaction_probe(self) -> Option<&'static str> {
+        (self == Self::SqlServer).then_some("SELECT 1 WHERE XACT_STATE() = 1")
     }
 
     pub fn savepoint(self, id: u32) -> String {
@@ -127,81 +141,30 @@ impl Product {
             _ => None,
         }
     }
+}
 
-    /// PostgreSQL's SQLSTATE for an error that ODBC reports under a broader one.
-    fn state(self, state: &str, code: i32, message: &str) -> Option<SqlState> {
-        Some(match (self, code) {
-            (Self::MySql, 1062) | (Self::SqlServer, 2601 | 2627) | (Self::Oracle, 1) => {
-                SqlState::UNIQUE_VIOLATION
-            }
-            (Self::MySql, 1048 | 1364) | (Self::SqlServer, 515) | (Self::Oracle, 1400 | 1407) => {
-                SqlState::NOT_NULL_VIOLATION
-            }
-            (Self::SqlServer, 547) if message.contains("CHECK") => SqlState::CHECK_VIOLATION,
-            (Self::MySql, 1451 | 1452) | (Self::SqlServer, 547) | (Self::Oracle, 2291 | 2292) => {
-                SqlState::FOREIGN_KEY_VIOLATION
-            }
-            (Self::MySql, 3819 | 4025) | (Self::Oracle, 2290) | (Self::Db2, -545) => {
-                SqlState::CHECK_VIOLATION
-            }
-            (Self::MySql, 1205 | 1213)
-            | (Self::SqlServer, 1205 | 1222)
-            | (Self::Oracle, 60 | 30006)
-            | (Self::Sqlite, 5) => SqlState::DEADLOCK,
-            (Self::Oracle, 8177) => SqlState::SERIALIZATION_FAILURE,
-            (Self::MySql, 1142) | (Self::SqlServer, 229 | 262) | (Self::Oracle, 1031) => {
-                SqlState::INSUFFICIENT_PRIVILEGE
-            }
-            (Self::MySql, 1927 | 2006 | 2013) => SqlState::CONNECTION_FAILURE,
-            (Self::Sqlite, _) => {
-                let kinds = [
-                    ("UNIQUE constraint", SqlState::UNIQUE_VIOLATION),
-                    ("NOT NULL constraint", SqlState::NOT_NULL_VIOLATION),
-                    ("FOREIGN KEY constraint", SqlState::FOREIGN_KEY_VIOLATION),
-                    ("CHECK constraint", SqlState::CHECK_VIOLATION),
-                    ("no such table", SqlState::UNDEFINED_TABLE),
-                ];
-                kinds
-                    .into_iter()
-                    .find(|(words, _)| message.contains(words))?
-                    .1
-            }
-            _ => match state {
-                "42S02" | "S0002" | "42704" => SqlState::UNDEFINED_TABLE,
-                "42S22" => SqlState::UNDEFINED_COLUMN,
-                "55P03" => SqlState::DEADLOCK,
-                "08S01" | "08003" | "57P01" => SqlState::CONNECTION_FAILURE,
-                _ if state.starts_with(['0', 'H', 'I', 'S']) => return None,
-                _ => SqlState::parse(state)?,
-            },
-        })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_db2_for_linux_unix_and_windows_has_its_dialect() {
+        let products = ["DB2/LINUXX8664", "DB2/400 SQL", "DB2"].map(Product::named);
+        assert_eq!(products, [Product::Db2, Product::Other, Product::Other]);
     }
 
-    pub fn error(self, cause: odbc_api::Error) -> Error {
-        match cause {
-            odbc_api::Error::Diagnostics { record, .. } => {
-                let (state, message) = (
-                    record.state.as_str(),
-                    odbc_api::handles::slice_to_cow_utf8(&record.message),
-                );
-                Error::new(
-                    self.state(state, record.native_error, &message)
-                        .unwrap_or(SqlState::SOURCE_ERROR),
-                    message.trim(),
-                )
-                .with_detail(format!(
-                    "The driver's state is {state}, and its error number {}.",
-                    record.native_error
-                ))
-            }
-            odbc_api::Error::TooLargeValueForBuffer { buffer_index, .. } => {
-                let message = format!(
-                    "a value in column {} of the result is longer than the driver declared",
-                    buffer_index + 1
-                );
-                Error::new(SqlState::STRING_TOO_LONG, message)
-            }
-            other => Error::new(SqlState::SOURCE_ERROR, other.to_string()),
-        }
+    #[test]
+    fn a_session_is_set_up_within_the_products_limits() {
+        let day = Duration::from_secs(86_400);
+        assert_eq!(Product::Db2.set_up(day), ["SET CURRENT LOCK TIMEOUT 32767"]);
+        assert!(Product::Db2.set_up(Duration::ZERO).is_empty());
+        assert_eq!(
+            Product::SqlServer.set_up(day)[1..],
+            [
+                "SET NOCOUNT, NUMERIC_ROUNDABORT, XACT_ABORT OFF",
+                "SET TEXTSIZE 2147483647",
+                "SET LOCK_TIMEOUT 86400000"
+            ]
+        );
     }
 }

@@ -3,8 +3,9 @@
 use std::num::NonZeroUsize;
 
 use odbc_api::buffers::{AnyColumnBufferSlice, BufferDesc, ColumnarDynBuffer};
+use odbc_api::handles::StatementRef;
 use odbc_api::parameter::{InputParameter, VarBinaryBox, VarCharBox, VarWCharBox, WithDataType};
-use odbc_api::{Bit, Cursor, CursorRow, DataType, Nullable};
+use odbc_api::{Bit, Cursor, CursorImpl, CursorRow, DataType, Nullable};
 use vdb_model::{Batch, Error, Flow, Result, Sink, SqlState, Type, Value};
 use vdb_source_sql::fit::{self, Decimal, MICROS_PER_DAY};
 
@@ -171,54 +172,76 @@ fn buffers(cursor: &mut impl Cursor, types: &[Type], product: Product) -> Option
         .filter(|buffers| !buffers.is_empty())
 }
 
+/// Leaves a cursor to be closed with its statement. Dropping it would panic if a cancel or a lost
+/// connection had closed it already.
+pub fn let_go(cursor: CursorImpl<StatementRef<'_>>) {
+    cursor.into_stmt();
+}
+
+/// Adds a row, whose values `push` adds or finds to be NULL.
+fn push_row(
+    types: &[Type],
+    batch: &mut Batch,
+    sink: &mut Sink<'_>,
+    mut push: impl FnMut(usize, &Type, &mut Batch) -> Result<Option<()>>,
+) -> Result<Flow> {
+    for (at, ty) in types.iter().enumerate() {
+        if push(at, ty, batch)?.is_none() {
+            batch.push(&Value::Null);
+        }
+    }
+    batch.finish_row(sink)
+}
+
 /// Sends the first columns of a result to `sink`, as `types`.
 pub fn fetch(
-    mut cursor: impl Cursor,
+    mut cursor: CursorImpl<StatementRef<'_>>,
     types: &[Type],
     product: Product,
     sink: &mut Sink<'_>,
 ) -> Result<()> {
     let (mut batch, failed) = (Batch::new(types.len()), |cause| product.error(cause));
-    if let Some(buffers) = buffers(&mut cursor, types, product) {
-        let rows = BLOCK_BYTES / buffers.iter().map(BufferDesc::bytes_per_row).sum::<usize>();
-        let mut blocks = cursor
-            .bind_buffer(ColumnarDynBuffer::from_descs(
-                rows.clamp(1, BLOCK_ROWS),
-                buffers,
-            ))
-            .map_err(failed)?;
+    let Some(buffers) = buffers(&mut cursor, types, product) else {
+        let mut read = || {
+            while let Some(mut row) = cursor.next_row().map_err(failed)? {
+                let push = |at, ty: &Type, batch: &mut Batch| {
+                    push_fetched(&mut row, at as u16 + 1, ty, batch)
+                        .map_err(failed)?
+                        .transpose()
+                };
+                if push_row(types, &mut batch, sink, push)? == Flow::Stop {
+                    return Ok(());
+                }
+            }
+            batch.flush(sink).map(drop)
+        };
+        let outcome = read();
+        let_go(cursor);
+        return outcome;
+    };
+    let rows = BLOCK_BYTES / buffers.iter().map(BufferDesc::bytes_per_row).sum::<usize>();
+    let buffer = ColumnarDynBuffer::from_descs(rows.clamp(1, BLOCK_ROWS), buffers);
+    let mut blocks = cursor.bind_buffer(buffer).map_err(failed)?;
+    let mut read = || {
         while let Some(block) = blocks.fetch_with_truncation_check(true).map_err(failed)? {
             for row in 0..block.num_rows() {
-                for (at, ty) in types.iter().enumerate() {
-                    if push_buffered(block.column(at), row, ty, &mut batch)
-                        .transpose()?
-                        .is_none()
-                    {
-                        batch.push(&Value::Null);
-                    }
-                }
-                if batch.finish_row(sink)? == Flow::Stop {
+                let push = |at, ty: &Type, batch: &mut Batch| {
+                    push_buffered(block.column(at), row, ty, batch).transpose()
+                };
+                if push_row(types, &mut batch, sink, push)? == Flow::Stop {
                     return Ok(());
                 }
             }
         }
-    } else {
-        while let Some(mut row) = cursor.next_row().map_err(failed)? {
-            for (number, ty) in (1..).zip(types) {
-                if push_fetched(&mut row, number, ty, &mut batch)
-                    .map_err(failed)?
-                    .transpose()?
-                    .is_none()
-                {
-                    batch.push(&Value::Null);
-                }
-            }
-            if batch.finish_row(sink)? == Flow::Stop {
-                return Ok(());
-            }
-        }
-    }
-    batch.flush(sink).map(drop)
+        batch.flush(sink).map(drop)
+    };
+    let outcome = read();
+    outcome.and(
+        blocks
+            .unbind()
+            .map(|(cursor, _)| let_go(cursor))
+            .map_err(failed),
+    )
 }
 
 /// A value as a statement's parameter.
@@ -240,11 +263,10 @@ pub fn parameter(value: &Value<'_>, ty: &Type) -> Box<dyn InputParameter> {
         (Value::Null, Type::Bytes) => Box::new(VarBinaryBox::null()),
         (Value::Text(text), _) if ty.is_text() => Box::new(VarWCharBox::from_str_slice(text)),
         (_, Type::Numeric(_)) => {
-            let (whole, scale) = Decimal::of(value).map_or((1, 0), |number| {
-                (number.whole.len().max(1), number.fraction.len())
-            });
+            let (whole, scale) = Decimal::of(value)
+                .map_or((1, 0), |number| (number.whole.len(), number.fraction.len()));
             as_text(DataType::Decimal {
-                precision: whole + scale,
+                precision: (whole + scale).max(1),
                 scale: scale as i16,
             })
         }

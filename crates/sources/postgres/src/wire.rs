@@ -99,11 +99,15 @@ impl ServerError {
         let state = field(b'C')
             .and_then(|code| SqlState::parse(&code))
             .unwrap_or(SqlState::SOURCE_ERROR);
+        let state = match state {
+            SqlState::LOCK_NOT_AVAILABLE => SqlState::DEADLOCK,
+            // A prepared statement's result has changed its type. The message may be translated.
+            SqlState::NOT_SUPPORTED if field(b'R').as_deref() == Some("RevalidateCachedQuery") => {
+                SqlState::TYPE_MISMATCH
+            }
+            _ => state,
+        };
         let mut error = Error::new(state, field(b'M').unwrap_or_default());
-        if state == SqlState::LOCK_NOT_AVAILABLE {
-            error = Error::new(SqlState::DEADLOCK, &error.message)
-                .with_hint("It may be a deadlock across sources. Run the transaction again, or raise the option lock_timeout.");
-        }
         error = field(b'D').into_iter().fold(error, Error::with_detail);
         error = field(b'H').into_iter().fold(error, Error::with_hint);
         Self {

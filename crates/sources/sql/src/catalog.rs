@@ -167,7 +167,8 @@ pub fn changed_type(position: usize) -> Error {
     Error::new(SqlState::TYPE_MISMATCH, message).with_hint(SYNC_HINT)
 }
 
-const SYNC_HINT: &str = "If the source's schema has changed, run vdb_sync().";
+/// The cure for a table that is not as it was imported.
+pub const SYNC_HINT: &str = "If the source's schema has changed, run vdb_sync().";
 
 /// Completes the columns of `table` from the source's description, and renumbers its statistics.
 pub(crate) fn complete(

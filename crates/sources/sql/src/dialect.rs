@@ -129,6 +129,11 @@ pub trait Dialect: Send + Sync {
         term.bare().to_owned()
     }
 
+    /// The select list, given its entries.
+    fn select_list(&self, outputs: &[String]) -> String {
+        outputs.join(", ")
+    }
+
     /// Appends a value that [`fit`](Self::fit) placed.
     fn write_literal(&self, value: &Value<'_>, ty: &Type, out: &mut String);
 
@@ -221,6 +226,11 @@ pub trait Dialect: Send + Sync {
     /// Any function but COALESCE.
     fn call(&self, _function: Function, _args: &[Term], _ty: &Type) -> Option<Term> {
         None
+    }
+
+    /// An argument for an aggregate that is NULL where the term is. It takes opaque terms.
+    fn countable(&self, term: Term) -> String {
+        term.sql
     }
 
     fn count(&self, argument: &str) -> String {
@@ -327,8 +337,8 @@ pub trait Dialect: Send + Sync {
     fn only_one(&self, statement: &str, table: &str, filter: &str) -> Result<String>;
 
     /// What follows the table's name to insert a row of defaults.
-    fn default_row(&self) -> &'static str {
-        "DEFAULT VALUES"
+    fn default_row(&self, _table: &Table) -> String {
+        "DEFAULT VALUES".into()
     }
 
     /// Comes before VALUES, to let an insert give a value to an identity column.

@@ -15,10 +15,23 @@ mod write;
 
 pub use connection::{Connection, Effect, Health, Sql, Step, Want, collect};
 pub use dialect::{Dialect, LikePart, Purpose, listed, quoted};
+pub use pushdown::DialectPushdown;
 pub use session::SqlSession;
 pub use term::{Digits, Stored, Term, sign, substring_bounds};
 
-use vdb_model::{OptionKind, OptionSpec, Scope};
+use std::time::Duration;
+
+use vdb_model::{Config, OptionKind, OptionSpec, Result, Scope};
 
 /// The option that defines a foreign table by a query in the source's own SQL.
 pub const QUERY_OPTION: OptionSpec = OptionSpec::new("query", &[Scope::Table], OptionKind::Text);
+
+/// The option that bounds how long an idle client holds a source's locks.
+pub const IDLE_OPTION: OptionSpec =
+    OptionSpec::new("idle_timeout", &[Scope::Server], OptionKind::Seconds);
+
+/// The value of [`IDLE_OPTION`]. Zero is no bound.
+pub fn idle_timeout(config: &Config) -> Result<Duration> {
+    let given = config.options.seconds(IDLE_OPTION.name)?;
+    Ok(given.unwrap_or(Duration::from_secs(3600)))
+}

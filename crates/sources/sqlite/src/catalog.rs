@@ -192,9 +192,10 @@ fn table(file: &File, entry: &Entry, with_rows: bool) -> rusqlite::Result<Descri
 
 pub fn list(connection: &SqliteConnection, request: &ImportRequest<'_>) -> Result<Catalog> {
     let mut found = Catalog::default();
-    for entry in entries(&connection.file, None).map_err(|cause| connection.error(cause))? {
+    let file = &*connection.file.get()?;
+    for entry in entries(file, None).map_err(|cause| connection.error(cause))? {
         if catalog::is_wanted(request, &entry.name) {
-            let table = table(&connection.file, &entry, false).map(|described| described.table);
+            let table = table(file, &entry, false).map(|described| described.table);
             catalog::add(
                 &mut found,
                 &entry.name,
@@ -218,7 +219,7 @@ fn describe_query(file: &File, query: &str) -> rusqlite::Result<Described> {
 }
 
 pub fn describe(connection: &SqliteConnection, wanted: &Table) -> Result<Described> {
-    let (file, failed) = (&connection.file, |cause| connection.error(cause));
+    let (file, failed) = (&*connection.file.get()?, |cause| connection.error(cause));
     let mut described = match catalog::native_query(wanted) {
         Some(query) => describe_query(file, &query).map_err(failed)?,
         None => {

@@ -14,10 +14,11 @@ use vdb_model::{
 };
 use vdb_source_sql::catalog::Described;
 use vdb_source_sql::net::Statements;
-use vdb_source_sql::{Connection, Dialect, Effect, Health, Sql, Step, Want};
+use vdb_source_sql::{Connection, Dialect, Effect, Health, Sql, Step, Want, idle_timeout};
 
 use crate::dialect::{SCALE_ALIAS, SqliteDialect};
 use crate::functions::{self, Failure};
+use crate::idle::WatchedFile;
 use crate::values;
 
 /// The instructions that SQLite runs between checks for an interrupt.
@@ -34,7 +35,7 @@ enum Command {
 
 /// A connection to a SQLite file.
 pub struct SqliteConnection {
-    pub(crate) file: rusqlite::Connection,
+    pub(crate) file: WatchedFile,
     config: Config,
     path: PathBuf,
     /// Its device and inode, which change if it is replaced.
@@ -94,7 +95,6 @@ fn translate(cause: &rusqlite::Error) -> Error {
         SqlState::DEADLOCK => error.with_hint("Another connection holds the file. Run the transaction again, or raise the option lock_timeout."),
         SqlState::READ_ONLY | SqlState::IO_ERROR => error.with_hint("PostgreSQL's user must be able to open the file and, to write, to make files in its folder."),
         SqlState::BAD_FILE_FORMAT => error.with_hint("Name an unencrypted SQLite 3 database."),
-        SqlState::UNDEFINED_TABLE | SqlState::UNDEFINED_COLUMN => error.with_hint("If the source's schema has changed, run vdb_sync()."),
         _ => error,
     }
 }
@@ -162,6 +162,24 @@ fn push_row(
     Ok(())
 }
 
+/// The number of rows that a command returned or changed.
+fn count(file: &rusqlite::Connection, command: &str) -> rusqlite::Result<u64> {
+    let mut statement = file.prepare(command)?;
+    if statement.column_count() == 0 {
+        return statement.raw_execute().map(|count| count as u64);
+    }
+    statement.raw_query().mapped(|_| Ok(1)).sum()
+}
+
+/// The rows that break a deferred foreign key. SQLite itself would find them only when it commits.
+fn deferred_violations(file: &rusqlite::Connection) -> rusqlite::Result<Vec<String>> {
+    let mut statement = file.prepare_cached(
+            "SELECT printf('%s %s %s', c.\"table\", c.rowid, c.fkid) FROM sqlite_schema s, pragma_foreign_key_check(s.name) c
+             WHERE s.type = 'table' AND s.sql LIKE '%INITIALLY%DEFERRED%' ORDER BY 1",
+        )?;
+    statement.query_map([], |row| row.get(0))?.collect()
+}
+
 impl SqliteConnection {
     pub fn open(config: &Config) -> Result<Self> {
         let path = config.location.path()?;
@@ -186,7 +204,7 @@ impl SqliteConnection {
         let failure = Failure::default();
         let utf8 = configure(&mut file, config, &failure).map_err(failed)?;
         Ok(Self {
-            file,
+            file: WatchedFile::new(file, idle_timeout(config)?)?,
             config: config.clone(),
             path,
             identity: (metadata.dev(), metadata.ino()),
@@ -211,35 +229,17 @@ impl SqliteConnection {
         }
     }
 
-    /// The number of rows that a command returned or changed.
-    fn count(&self, command: &str) -> rusqlite::Result<u64> {
-        let mut statement = self.file.prepare(command)?;
-        if statement.column_count() == 0 {
-            return statement.raw_execute().map(|count| count as u64);
-        }
-        statement.raw_query().mapped(|_| Ok(1)).sum()
-    }
-
-    /// The rows that break a deferred foreign key. SQLite itself would find them only when it commits.
-    fn deferred_violations(&self) -> rusqlite::Result<Vec<String>> {
-        let mut statement = self.file.prepare_cached(
-            "SELECT printf('%s %s %s', c.\"table\", c.rowid, c.fkid) FROM sqlite_schema s, pragma_foreign_key_check(s.name) c
-             WHERE s.type = 'table' AND s.sql LIKE '%INITIALLY%DEFERRED%' ORDER BY 1",
-        )?;
-        statement.query_map([], |row| row.get(0))?.collect()
-    }
-
     fn run(&mut self, command: Command) -> Result<()> {
+        let file = self.file.get()?;
         let outcome = match command {
-            Command::Counted(sql) => self.count(&sql).map(|count| self.counts.push(count)),
-            Command::Step(sql) => self.file.execute_batch(&sql),
-            Command::NoteViolations => self
-                .deferred_violations()
-                .map(|found| self.violations = found),
+            Command::Counted(sql) => count(&file, &sql).map(|count| self.counts.push(count)),
+            Command::Step(sql) => file.execute_batch(&sql),
+            Command::NoteViolations => {
+                deferred_violations(&file).map(|found| self.violations = found)
+            }
             Command::Prepare => {
                 let mut earlier = self.violations.iter();
-                if !self
-                    .deferred_violations()
+                if !deferred_violations(&file)
                     .map_err(|cause| self.error(cause))?
                     .iter()
                     .all(|now| earlier.any(|then| then == now))
@@ -250,14 +250,14 @@ impl SqliteConnection {
                     ));
                 }
                 // Writing the pages out takes the exclusive lock, and the room on disk, that the commit needs.
-                self.file.cache_flush()
+                file.cache_flush()
             }
         };
         outcome.map_err(|cause| self.error(cause))
     }
 
     fn run_queued(&mut self) -> Result<()> {
-        if self.in_transaction && self.queued.is_empty() && self.file.is_autocommit() {
+        if self.in_transaction && self.queued.is_empty() && self.file.get()?.is_autocommit() {
             return Err(Error::new(
                 SqlState::IN_FAILED_TRANSACTION,
                 "SQLite has rolled the transaction back",
@@ -313,7 +313,10 @@ impl Connection for SqliteConnection {
     }
 
     fn health(&mut self) -> Health {
-        match (self.in_transaction, self.file.is_autocommit()) {
+        let Ok(file) = self.file.get() else {
+            return Health::Closed;
+        };
+        match (self.in_transaction, file.is_autocommit()) {
             (true, true) if self.queued.is_empty() => Health::RolledBack,
             (true, _) => Health::Sound,
             // A file that was replaced, as by a restore, is opened anew.
@@ -358,7 +361,7 @@ impl Connection for SqliteConnection {
             Step::Commit { .. } => self.queue_step("COMMIT"),
             Step::EndRead | Step::Rollback { .. } => {
                 self.queued.clear();
-                if !self.file.is_autocommit() {
+                if self.file.get().is_ok_and(|file| !file.is_autocommit()) {
                     self.queue_step("ROLLBACK");
                 }
             }
@@ -388,17 +391,17 @@ impl Connection for SqliteConnection {
     fn query(&mut self, sql: &Sql, types: &[Type], sink: &mut Sink<'_>) -> Result<()> {
         self.run_queued()?;
         self.traffic.round_trips += 1;
-        let failed = |cause| self.error(cause);
+        let (file, failed) = (self.file.get()?, |cause| self.error(cause));
         let bytes = if Statements::<()>::keeps(&sql.text) {
             self.stream(
-                &mut *self.file.prepare_cached(&sql.text).map_err(failed)?,
+                &mut *file.prepare_cached(&sql.text).map_err(failed)?,
                 sql,
                 types,
                 sink,
             )?
         } else {
             self.stream(
-                &mut self.file.prepare(&sql.text).map_err(failed)?,
+                &mut file.prepare(&sql.text).map_err(failed)?,
                 sql,
                 types,
                 sink,
@@ -417,8 +420,8 @@ impl Connection for SqliteConnection {
     ) -> Result<Effect> {
         self.run_queued()?;
         self.traffic.round_trips += 1;
-        let failed = |cause| self.error(cause);
-        let mut statement = self.file.prepare_cached(sql).map_err(failed)?;
+        let (file, failed) = (self.file.get()?, |cause| self.error(cause));
+        let mut statement = file.prepare_cached(sql).map_err(failed)?;
         let (returned, scales) = (
             if let Want::Rows(types) = want {
                 types
@@ -438,7 +441,7 @@ impl Connection for SqliteConnection {
                 push_row(row, returned, &scales, &mut effect.rows)?;
                 effect.rows.end_row();
             }
-            effect.count += self.file.changes() as usize;
+            effect.count += file.changes() as usize;
         }
         Ok(effect)
     }

@@ -4,10 +4,11 @@ mod catalog;
 mod connection;
 mod dialect;
 mod functions;
+mod idle;
 mod values;
 
 use vdb_model::{Access, Config, Driver, OptionSpec, Result, Session};
-use vdb_source_sql::{QUERY_OPTION, SqlSession};
+use vdb_source_sql::{IDLE_OPTION, QUERY_OPTION, SqlSession};
 
 /// The driver for `sqlite://`.
 pub struct Sqlite;
@@ -22,7 +23,7 @@ impl Driver for Sqlite {
     }
 
     fn options(&self) -> &'static [OptionSpec] {
-        &[QUERY_OPTION]
+        &[IDLE_OPTION, QUERY_OPTION]
     }
 
     fn writable(&self) -> bool {

@@ -297,7 +297,7 @@ impl Connection for MySqlConnection {
     }
 
     fn query(&mut self, sql: &Sql, types: &[Type], sink: &mut Sink<'_>) -> Result<()> {
-        self.exchange(|connection| connection.run_query(sql, types, sink))
+        self.preparing(|connection| connection.run_query(sql, types, sink))
     }
 
     fn execute(
@@ -307,7 +307,7 @@ impl Connection for MySqlConnection {
         types: &[Type],
         want: Want<'_>,
     ) -> Result<Effect> {
-        self.exchange(|connection| connection.run_each(sql, params, types, want))
+        self.preparing(|connection| connection.run_each(sql, params, types, want))
     }
 
     fn two_phase(&self) -> bool {

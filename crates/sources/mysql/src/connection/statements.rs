@@ -7,7 +7,7 @@ use vdb_source_sql::{Effect, Sql, Want};
 
 use super::{Answer, MySqlConnection};
 use crate::codec::{self, RowDecoder};
-use crate::errors::{DUPLICATE_KEY, ServerError};
+use crate::errors::{DUPLICATE_KEY, ServerError, TOO_MANY_STATEMENTS};
 use crate::wire::{
     COM_QUERY, COM_STMT_BULK_EXECUTE, COM_STMT_CLOSE, COM_STMT_EXECUTE, COM_STMT_PREPARE, Event,
     Fields,
@@ -84,6 +84,23 @@ impl MySqlConnection {
             connection.close_statement(done.id as u32);
             Ok(columns)
         })
+    }
+
+    /// Runs `work`, which starts by preparing a statement. The server's limit on statements is
+    /// shared by all of its clients, so if that is reached, those kept here make room.
+    pub(super) fn preparing<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        match self.exchange(&mut work) {
+            Err(error) if error.state == TOO_MANY_STATEMENTS => {
+                for id in self.statements.take_all() {
+                    self.close_statement(id);
+                }
+                self.exchange(work)
+            }
+            outcome => outcome,
+        }
     }
 
     /// It has no answer, and goes with the next request.

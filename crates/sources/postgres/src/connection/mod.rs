@@ -71,6 +71,7 @@ impl PgConnection {
         let settings = format!(
             "SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3; SET TimeZone = 'UTC';
              SET standard_conforming_strings = on; SET bytea_output = hex; SET client_min_messages = error; {read_only}
+             SET array_nulls = on; SET xmloption = content;
              SET lock_timeout = {}; SET idle_in_transaction_session_timeout = {};
              SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
              SELECT current_setting('max_prepared_transactions') <> '0' AND NOT pg_is_in_recovery(), getdatabaseencoding() = 'UTF8',
@@ -246,7 +247,13 @@ impl Connection for PgConnection {
     }
 
     fn query(&mut self, sql: &Sql, types: &[Type], sink: &mut Sink<'_>) -> Result<()> {
+        let kept = self.statements.get(&sql.text).is_some();
         match self.run_query(sql, types, sink) {
+            // The kept statement is stale, as after a column was widened, and is dropped with the error.
+            Err(error) if kept && !sql.locks && error.state == SqlState::TYPE_MISMATCH => {
+                self.abandon();
+                self.exchange(|connection| connection.run_query(sql, types, sink))
+            }
             // Its caller may just have rows enough, and cancelling would fail the transaction.
             Err(error) if sql.locks && error.state == SqlState::CANCELED => Err(error),
             outcome => self.exchange(|_| outcome),

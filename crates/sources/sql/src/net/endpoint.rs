@@ -20,7 +20,6 @@ const MODES: &[&str] = &[
     "verify-ca",
     "verify-full",
 ];
-const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// The options of every network source.
 pub const OPTIONS: &[OptionSpec] = &[
@@ -32,7 +31,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         OptionKind::Path,
     ),
     OptionSpec::new("sslkey", &[Scope::Server, Scope::Mapping], OptionKind::Path),
-    OptionSpec::new("idle_timeout", &[Scope::Server], OptionKind::Seconds),
+    crate::IDLE_OPTION,
     crate::QUERY_OPTION,
 ];
 
@@ -76,9 +75,7 @@ impl Endpoint {
             config: config.clone(),
             host: config.location.host().unwrap_or_else(|| "localhost".into()),
             port: config.location.port().unwrap_or(default_port),
-            idle_timeout: options
-                .seconds("idle_timeout")?
-                .unwrap_or(DEFAULT_IDLE_TIMEOUT),
+            idle_timeout: crate::idle_timeout(config)?,
             mode: mode.unwrap_or_else(|| "prefer".into()),
             connector: Arc::default(),
         })

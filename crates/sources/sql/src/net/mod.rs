@@ -16,7 +16,7 @@ pub use socket::Socket;
 pub use statements::Statements;
 
 /// How long an interrupted call waits for its cancel request to be delivered.
-const CANCEL_WAIT: Duration = Duration::from_millis(50);
+pub const CANCEL_WAIT: Duration = Duration::from_millis(50);
 /// How long the rest of an unwanted result is read before cancelling is the quicker way.
 pub const DRAIN_WAIT: Duration = Duration::from_millis(5);
 
@@ -26,6 +26,22 @@ pub fn closed() -> Error {
         SqlState::CONNECTION_FAILURE,
         "the connection to the source was lost",
     )
+}
+
+/// The error for a client that has kept a source's locks for longer than it may.
+pub fn idled() -> Error {
+    closed()
+        .with_detail("The client was idle for longer than the server option idle_timeout.")
+        .with_hint("Run the transaction again, or raise the option.")
+}
+
+/// The error for a login that has outlasted the connect timeout.
+pub fn unanswered() -> Error {
+    Error::new(
+        SqlState::CANNOT_CONNECT,
+        "the server did not answer in time",
+    )
+    .with_hint("Check the URL's scheme, host and port, or raise the option connect_timeout.")
 }
 
 /// The error for an answer that breaks the protocol.
@@ -49,13 +65,14 @@ pub fn password_required() -> Error {
 pub struct Cancel(Receiver<()>);
 
 impl Cancel {
-    /// Runs `request`, and waits briefly for it.
+    /// Runs `request` for at most `limit`, unless that is zero, and waits briefly for it.
     pub fn start(limit: Duration, request: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
         let (running, done) = mpsc::channel();
         // If the request fails, the statement runs to its end, and its result is discarded then.
         let _ = thread::spawn(move || {
             let _running = running;
-            Interrupt::after(limit).govern(request)
+            let deadline = (!limit.is_zero()).then(|| Interrupt::after(limit));
+            deadline.unwrap_or_default().govern(request)
         });
         let _ = done.recv_timeout(CANCEL_WAIT);
         Self(done)

@@ -141,13 +141,7 @@ impl Socket {
             .deadline
             .is_some_and(|deadline| Instant::now() > deadline)
         {
-            return Err(Error::new(
-                SqlState::CANNOT_CONNECT,
-                "the server did not answer in time",
-            )
-            .with_hint(
-                "Check the URL's scheme, host and port, or raise the option connect_timeout.",
-            ));
+            return Err(super::unanswered());
         }
         let limit = Timespec::try_from(interrupt::POLL).map_err(Error::internal)?;
         // Whatever is wrong with the socket shows in the read or write that follows.

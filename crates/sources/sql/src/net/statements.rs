@@ -46,6 +46,14 @@ impl<T: Clone> Statements<T> {
         self.remove(&oldest)
     }
 
+    /// Forgets all of them, and gives them.
+    pub fn take_all(&mut self) -> Vec<T> {
+        self.by_text
+            .drain()
+            .map(|(_, (statement, _))| statement)
+            .collect()
+    }
+
     pub fn remove(&mut self, text: &str) -> Option<T> {
         Some(self.by_text.remove(text)?.0)
     }

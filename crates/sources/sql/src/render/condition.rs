@@ -13,6 +13,27 @@ use crate::{LikePart, Purpose, Term};
 const FALSE: &str = "1 = 0";
 const TRUE: &str = "1 = 1";
 
+/// A statement binds no more values than this. Each may stand twice, and SQLite takes 32,766.
+const MOST_BOUND: usize = 1000;
+/// The most operands of AND or OR in a row.
+const LONGEST_CHAIN: usize = 32;
+/// SQLite's time to prepare a long chain of OR grows with its square, and cannot be interrupted.
+const LONGEST_CHAIN_TEXT: usize = 128 * 1024;
+
+/// The operands of `operator`, gathered in parentheses until they are few. SQLite parses a chain as
+/// a tree as deep as the chain is long, and refuses one deeper than 1,000.
+pub fn shallow(mut operands: Vec<String>, operator: &str) -> Vec<String> {
+    while operands.len() > LONGEST_CHAIN {
+        let group = |some: &[String]| format!("({})", some.join(operator));
+        operands = operands.chunks(LONGEST_CHAIN).map(group).collect();
+    }
+    operands
+}
+
+fn any_of(tests: Vec<String>) -> String {
+    format!("({})", shallow(tests, " OR ").join(" OR "))
+}
+
 /// Parts that must all hold.
 pub struct Condition {
     parts: Vec<String>,
@@ -57,7 +78,7 @@ impl Condition {
 
     fn into_parts(mut self) -> Vec<String> {
         self.parts.append(&mut self.guards);
-        self.parts
+        shallow(self.parts, " AND ")
     }
 
     pub fn sql(self) -> String {
@@ -200,9 +221,16 @@ impl Renderer<'_> {
         let conditions: Vec<_> = conditions.collect::<Option<_>>()?;
         let exact = conditions.iter().all(|condition| condition.exact);
         let sql: Vec<_> = conditions.into_iter().map(Condition::sql).collect();
+        let is_planning = self.params.is_none();
+        if is_planning
+            && sql.len() > LONGEST_CHAIN
+            && sql.iter().map(String::len).sum::<usize>() > LONGEST_CHAIN_TEXT
+        {
+            return None;
+        }
         Some(Condition {
             exact,
-            ..Condition::new(format!("({})", sql.join(" OR ")))
+            ..Condition::new(any_of(sql))
         })
     }
 
@@ -336,7 +364,8 @@ impl Renderer<'_> {
                 return self.or_anything(key.map(|_| settled(&term, op.holds(side.reverse()))));
             }
         };
-        let operand = if self.binding && op == Comparison::Eq && self.dialect.binds(&term, &value) {
+        let binding = self.binding && self.bound.len() < MOST_BOUND;
+        let operand = if binding && op == Comparison::Eq && self.dialect.binds(&term, &value) {
             self.bound.push((value.clone().into_owned(), ty.clone()));
             format!("{BOUND}{}{BOUND}", self.bound.len() - 1)
         } else {
@@ -373,7 +402,7 @@ impl Renderer<'_> {
             if parts.len() == 1 {
                 parts.pop()
             } else {
-                Some(format!("({})", parts.join(" OR ")))
+                Some(any_of(parts))
             }
         };
         self.or_anything(if negated {

@@ -11,6 +11,7 @@ use vdb_model::query::{JoinKind, Lock, Relation};
 use vdb_model::{Error, Expr, Param, Query, Result, Table, Type, Value};
 
 use crate::{Dialect, Purpose, Sql};
+pub use condition::shallow;
 
 /// Surrounds the number of a bound value until placeholders are assigned. No name or literal holds it.
 const BOUND: char = '\0';
@@ -108,7 +109,7 @@ impl<'a> Renderer<'a> {
         } else if outputs.is_empty() {
             outputs.push("1".into());
         }
-        let mut body = format!("{} FROM {from}", outputs.join(", "));
+        let mut body = format!("{} FROM {from}", self.dialect.select_list(&outputs));
 
         self.binding = bind;
         clause(

@@ -9,6 +9,8 @@ use crate::{Digits, Purpose, Term};
 
 /// Dialects repeat operands, so nesting could otherwise grow the text exponentially.
 const LONGEST_OPERAND: usize = 64 * 1024;
+/// SQLite limits a function's arguments, to 127 in its older versions.
+const MOST_ARGUMENTS: usize = 100;
 
 /// Whether a result has the decimal places of the CASE or COALESCE that it is one of.
 fn shows_as(result: &Term, whole: &Term) -> bool {
@@ -75,6 +77,9 @@ impl Renderer<'_> {
                 args,
                 ty,
             } => {
+                if args.len() > MOST_ARGUMENTS {
+                    return None;
+                }
                 let (mut term, results) = self.alternatives(args.iter(), ty)?;
                 let values: Vec<_> = results.into_iter().map(|result| result.sql).collect();
                 term.sql = format!("COALESCE({}, NULL)", values.join(", "));
@@ -241,7 +246,8 @@ impl Renderer<'_> {
             if distinct {
                 return Some(format!("DISTINCT {}", self.key(expr, Purpose::Group)?));
             }
-            Some(self.term(expr)?.sql)
+            let term = self.term(expr)?;
+            Some(self.dialect.countable(term))
         };
         let sql = match (function, args) {
             (Aggregate::Count, []) => self.dialect.count("*"),

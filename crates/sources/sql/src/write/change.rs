@@ -8,7 +8,7 @@ use vdb_model::{Batch, Column, Error, Expr, Generated, Result, SqlState, Table, 
 
 use super::read_back::{self, ReadBack};
 use crate::catalog::{HAS_LATE_TRIGGERS, HAS_TRIGGERS, UNWRITABLE, native_query};
-use crate::render::Renderer;
+use crate::render::{Renderer, shallow};
 use crate::{Connection, Dialect, Effect, Health, Term, Want};
 
 /// Well within every source's limit on placeholders.
@@ -194,7 +194,7 @@ impl<'a, C: Connection> Target<'a, C> {
             return format!(
                 "INSERT INTO {} {}{suffix}",
                 self.name,
-                self.dialect.default_row()
+                self.dialect.default_row(self.table)
             );
         }
         let names: Vec<_> = columns
@@ -359,7 +359,7 @@ impl<'a, C: Connection> Target<'a, C> {
                     self.dialect.same(&term, &placeholder)?
                 });
             }
-            let filter = tests.join(" AND ");
+            let filter = shallow(tests, " AND ").join(" AND ");
             let sql = if key.is_some() {
                 format!("{statement} WHERE {filter}")
             } else {

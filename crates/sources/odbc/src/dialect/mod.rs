@@ -2,6 +2,7 @@
 //! dates, are compared exactly. Text is narrowed at the source and compared again by PostgreSQL.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use vdb_model::query::{Comparison, Lock, SortKey};
 use vdb_model::write::MARKER_TABLE;
@@ -15,21 +16,30 @@ use crate::product::Product;
 const MOST_DIGITS: usize = 38;
 /// What a sum adds to its terms' digits, for a million million rows.
 const SUM_DIGITS: usize = 12;
+/// Oracle refuses a string literal of more than 4,000 bytes.
+const LONGEST_LITERAL: usize = 4000;
 
 /// The dialect of one data source.
 pub struct OdbcDialect {
     pub product: Product,
-    pub quote: char,
+    /// The mark around names, if the driver has one.
+    pub quote: Option<char>,
+    pub lock_timeout: Duration,
 }
 
 impl OdbcDialect {
-    /// MySQL does not store the blanks that pad a `char(n)` value.
-    fn unpadded(&self, term: &Term, placeholder: &str) -> String {
-        let trimmed = self.product == Product::MySql && matches!(term.ty, Type::Char(_));
-        if trimmed {
-            format!("RTRIM({placeholder})")
-        } else {
-            placeholder.into()
+    /// A parameter, which was read from the column, in the form that equals the stored value.
+    fn as_stored(&self, term: &Term, placeholder: &str) -> String {
+        match (self.product, &term.ty, term.type_name()) {
+            // It does not store the blanks that pad the value.
+            (Product::MySql, Type::Char(_), _) => format!("RTRIM({placeholder})"),
+            // It ignores padding only if both sides have a fixed length. The column's may be in bytes.
+            (Product::Oracle, Type::Char(length), "char") => {
+                format!("CAST({placeholder} AS CHAR({length} CHAR))")
+            }
+            // Compared as a datetime2, the stored .003 would be .0033333.
+            (Product::SqlServer, _, "datetime") => format!("CAST({placeholder} AS datetime)"),
+            _ => placeholder.into(),
         }
     }
 
@@ -43,13 +53,19 @@ impl OdbcDialect {
     }
 }
 
+fn keyless(message: &str) -> Error {
+    Error::unsupported(message).with_hint("Give the table a primary key, or mark the columns that identify a row with the column option key 'true'.")
+}
+
 impl Dialect for OdbcDialect {
     fn capabilities(&self) -> Capabilities {
+        // JOIN, CASE and LIMIT are beyond the entry level of SQL-92.
+        let known = self.product != Product::Other;
         Capabilities {
-            joins: true,
+            joins: known,
             aggregates: true,
-            order: true,
-            limit: self.product != Product::Other,
+            order: known,
+            limit: known,
             hash_joins: matches!(
                 self.product,
                 Product::SqlServer | Product::Oracle | Product::Db2 | Product::Postgres
@@ -58,7 +74,12 @@ impl Dialect for OdbcDialect {
     }
 
     fn quote(&self, name: &str) -> String {
-        quoted(name, self.quote)
+        let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        match self.quote {
+            None if is_plain => name.into(),
+            mark => quoted(name, mark.unwrap_or('"')),
+        }
     }
 
     fn table(&self, table: &Table) -> String {
@@ -92,8 +113,32 @@ impl Dialect for OdbcDialect {
             (Some(stored), Product::MySql) if term.ty == Type::Float4 => {
                 format!("{} + 0e0", stored.sql)
             }
+            // It keeps no trailing zeros, and only a column has a type that restores them.
+            (None, Product::Oracle)
+                if let Some(Digits { whole, scale }) = term.digits
+                    && scale > 0 =>
+            {
+                format!(
+                    "TO_CHAR({}, '{}0.{}')",
+                    term.sql,
+                    "9".repeat(whole.saturating_sub(1)),
+                    "0".repeat(scale)
+                )
+            }
             _ => term.bare().to_owned(),
         }
+    }
+
+    fn select_list(&self, outputs: &[String]) -> String {
+        if self.product != Product::Oracle {
+            return outputs.join(", ");
+        }
+        // FETCH FIRST refuses two columns of one name.
+        let named = outputs
+            .iter()
+            .enumerate()
+            .map(|(at, sql)| format!("{sql} c{at}"));
+        named.collect::<Vec<_>>().join(", ")
     }
 
     fn write_literal(&self, value: &Value<'_>, ty: &Type, out: &mut String) {
@@ -125,7 +170,7 @@ impl Dialect for OdbcDialect {
     ) -> Option<String> {
         // These characters mean the same in every encoding, to every driver and database.
         let plain = |text: &str| {
-            !text.is_empty()
+            (1..=LONGEST_LITERAL).contains(&text.len())
                 && text
                     .bytes()
                     .all(|byte| (b' '..=b'z').contains(&byte) && !b"\\?".contains(&byte))
@@ -142,6 +187,14 @@ impl Dialect for OdbcDialect {
             .as_ref()
             .filter(|_| sound)
             .map(|stored| format!("{} {test}", stored.sql))
+    }
+
+    fn countable(&self, term: Term) -> String {
+        // These cannot count their large objects.
+        if term.opaque && matches!(self.product, Product::SqlServer | Product::Oracle) {
+            return format!("CASE WHEN {} IS NOT NULL THEN 1 END", term.sql);
+        }
+        term.sql
     }
 
     fn count(&self, argument: &str) -> String {
@@ -194,11 +247,19 @@ impl Dialect for OdbcDialect {
 
     fn select(&self, body: &str, limit: Option<u64>, lock: Option<Lock>) -> String {
         let limit = limit.map(|rows| rows.min(i64::MAX as u64));
+        // Oracle refuses both at once, and PostgreSQL applies the limit in any case.
+        let limit = limit.filter(|_| self.product != Product::Oracle || lock.is_none());
         let lock = match self.product {
-            Product::SqlServer | Product::Sqlite => "",
-            _ if lock.is_none() => "",
-            Product::Db2 => " WITH RS USE AND KEEP UPDATE LOCKS",
-            _ => " FOR UPDATE",
+            Product::SqlServer | Product::Sqlite => String::new(),
+            _ if lock.is_none() => String::new(),
+            Product::Db2 => " WITH RS USE AND KEEP UPDATE LOCKS".into(),
+            Product::Oracle if !self.lock_timeout.is_zero() => {
+                format!(
+                    " FOR UPDATE WAIT {}",
+                    self.lock_timeout.as_secs_f64().ceil()
+                )
+            }
+            _ => " FOR UPDATE".into(),
         };
         match (limit, self.product) {
             (None, _) => format!("SELECT {body}{lock}"),
@@ -211,7 +272,9 @@ impl Dialect for OdbcDialect {
     }
 
     fn admit<'a>(&self, value: Value<'a>, column: &Column) -> Result<Value<'a>> {
-        if self.product == Product::Oracle && value.as_str() == Some("") {
+        let is_empty =
+            value.as_str() == Some("") || matches!(&value, Value::Bytes(bytes) if bytes.is_empty());
+        if self.product == Product::Oracle && is_empty {
             return Err(Error::new(
                 SqlState::DATA_EXCEPTION,
                 "Oracle would store an empty string as NULL",
@@ -249,20 +312,32 @@ impl Dialect for OdbcDialect {
     }
 
     fn find(&self, term: &Term, placeholder: &str) -> String {
-        format!("{} = {}", term.bare(), self.unpadded(term, placeholder))
+        format!("{} = {}", term.bare(), self.as_stored(term, placeholder))
     }
 
     fn same(&self, term: &Term, placeholder: &str) -> Result<String> {
         let sql = &term.sql;
-        let placeholder = &self.unpadded(term, placeholder);
+        let placeholder = &self.as_stored(term, placeholder);
         match self.product {
             Product::MySql if term.ty.is_text() => Ok(format!(
                 "CAST(CONVERT({sql} USING utf8mb4) AS BINARY) = CAST({placeholder} AS BINARY)"
             )),
-            Product::SqlServer if matches!(term.ty, Type::Text | Type::Varchar(_)) => {
+            Product::SqlServer if term.ty.is_text() => {
                 let bytes =
                     |sql: &str| format!("CAST(CAST({sql} AS nvarchar(max)) AS varbinary(max))");
                 Ok(format!("{} = {}", bytes(sql), bytes(placeholder)))
+            }
+            Product::SqlServer if term.type_name() == "image" => {
+                Ok(format!("CAST({sql} AS varbinary(max)) = {placeholder}"))
+            }
+            Product::Oracle
+                if ["lob", "long"]
+                    .iter()
+                    .any(|word| term.type_name().contains(word)) =>
+            {
+                Err(keyless(
+                    "cannot find a row by a large object at this source",
+                ))
             }
             Product::Sqlite => Ok(format!("{sql} = {placeholder} COLLATE BINARY")),
             _ => Ok(format!("{sql} = {placeholder}")),
@@ -282,17 +357,20 @@ impl Dialect for OdbcDialect {
             Product::Postgres => by("tableoid, ctid"),
             Product::Sqlite => by("_rowid_"),
             Product::Db2 | Product::Other => {
-                return Err(Error::unsupported("cannot change rows of a table without a primary key at this source")
-                    .with_hint("Give the table one, or mark the columns that identify a row with the column option key 'true'."));
+                return Err(keyless(
+                    "cannot change rows of a table without a primary key at this source",
+                ));
             }
         })
     }
 
-    fn default_row(&self) -> &'static str {
-        if self.product == Product::MySql {
-            "() VALUES ()"
-        } else {
-            "DEFAULT VALUES"
+    fn default_row(&self, table: &Table) -> String {
+        match (self.product, table.columns.first()) {
+            (Product::MySql, _) => "() VALUES ()".into(),
+            (Product::Oracle | Product::Db2, Some(first)) => {
+                format!("({}) VALUES (DEFAULT)", self.quote(&first.name))
+            }
+            _ => "DEFAULT VALUES".into(),
         }
     }
 
@@ -326,32 +404,4 @@ impl Dialect for OdbcDialect {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_product_limits_and_locks_in_its_own_words() {
-        let dialect = |product| OdbcDialect {
-            product,
-            quote: '"',
-        };
-        assert_eq!(
-            dialect(Product::SqlServer).select("a FROM t", Some(3), None),
-            "SELECT TOP (3) a FROM t"
-        );
-        assert_eq!(
-            dialect(Product::Oracle).select("a FROM t", Some(3), None),
-            "SELECT a FROM t FETCH FIRST 3 ROWS ONLY"
-        );
-        assert_eq!(
-            dialect(Product::Oracle).select("a FROM t", None, Some(Lock::Share)),
-            "SELECT a FROM t FOR UPDATE"
-        );
-        assert_eq!(
-            dialect(Product::SqlServer)
-                .only_one("DELETE FROM t", "t", "a = ?")
-                .unwrap(),
-            "DELETE TOP (1) FROM t WHERE a = ?"
-        );
-    }
-}
+mod tests;

@@ -1,0 +1,187 @@
+//! What runs on a connection's own thread: statements, and the state of their transaction.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use odbc_api::{Connection, Cursor};
+use vdb_model::{Batch, Error, Result, Sink, SqlState, Type};
+use vdb_source_sql::Effect;
+
+use crate::cancel::Watch;
+use crate::product::Product;
+use crate::values;
+
+/// A command that gives no rows.
+pub enum Command {
+    /// Its count is reported.
+    Counted(String),
+    /// The transaction cannot go on without it.
+    Step(String),
+    Begin,
+    End {
+        commit: bool,
+    },
+}
+
+/// An open connection.
+pub struct Line {
+    pub connection: Connection<'static>,
+    pub product: Product,
+    pub in_transaction: Cell<bool>,
+    /// Whether the source may have undone the transaction. The driver would silently start another.
+    pub rolled_back: Arc<AtomicBool>,
+}
+
+impl Line {
+    fn failed(&self) -> impl Fn(odbc_api::Error) -> Error + Copy {
+        let product = self.product;
+        move |cause| product.error(cause)
+    }
+
+    fn check_transaction(&self) -> Result<()> {
+        if self.rolled_back.load(Ordering::Relaxed) {
+            return Err(Error::new(
+                SqlState::IN_FAILED_TRANSACTION,
+                "the source has rolled the transaction back",
+            )
+            .with_hint("Roll back and run the transaction again."));
+        }
+        Ok(())
+    }
+
+    fn lose_transaction(&self) {
+        self.rolled_back
+            .store(self.in_transaction.get(), Ordering::Relaxed);
+    }
+
+    /// Finds out whether an error has taken the whole transaction with it.
+    pub fn note(&self, error: &Error) {
+        let is_alive = |probe: &str| {
+            self.count(probe, &Watch::default())
+                .is_ok_and(|rows| rows > 0)
+        };
+        if self.in_transaction.get()
+            && (error.state.0.starts_with(b"40") && self.product != Product::Postgres
+                || self
+                    .product
+                    .transaction_probe()
+                    .is_some_and(|probe| !is_alive(probe)))
+        {
+            self.lose_transaction();
+        }
+    }
+
+    /// The rows that a statement returned or changed.
+    fn count(&self, sql: &str, watch: &Watch) -> Result<u64> {
+        self.check_transaction()?;
+        let failed = self.failed();
+        watch.during(
+            &mut self.connection.preallocate().map_err(failed)?,
+            |statement| {
+                let cursor = statement.execute(sql, ());
+                watch.release();
+                if let Some(mut cursor) = cursor.map_err(failed)? {
+                    let rows = std::iter::from_fn(|| {
+                        cursor.next_row().map(|row| row.map(|_| 1)).transpose()
+                    });
+                    let rows = rows.sum::<Result<u64, _>>().map_err(failed);
+                    values::let_go(cursor);
+                    return rows;
+                }
+                Ok(statement.row_count().map_err(failed)?.unwrap_or(0) as u64)
+            },
+        )
+    }
+
+    /// Gives the count of a counted command.
+    pub fn run(&self, command: Command, watch: &Watch) -> Result<Option<u64>> {
+        let (connection, failed) = (&self.connection, self.failed());
+        match command {
+            Command::Counted(sql) => return self.count(&sql, watch).map(Some),
+            Command::Step(sql) => {
+                self.check_transaction()?;
+                let outcome = connection.execute(&sql, (), None).map_err(failed);
+                outcome.inspect_err(|_| self.lose_transaction())?;
+            }
+            Command::Begin => {
+                connection.set_autocommit(false).map_err(failed)?;
+                self.in_transaction.set(true);
+            }
+            Command::End { commit } => {
+                match commit {
+                    true => self
+                        .check_transaction()
+                        .and_then(|()| connection.commit().map_err(failed))?,
+                    false => connection.rollback().map_err(failed)?,
+                }
+                connection.set_autocommit(true).map_err(failed)?;
+                self.in_transaction.set(false);
+                self.rolled_back.store(false, Ordering::Relaxed);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Streams the first columns of a query's result, as `types`.
+    pub fn query(
+        &self,
+        sql: &str,
+        types: &[Type],
+        watch: &Watch,
+        sink: &mut Sink<'_>,
+    ) -> Result<()> {
+        self.check_transaction()?;
+        let failed = self.failed();
+        watch.during(
+            &mut self.connection.preallocate().map_err(failed)?,
+            |statement| {
+                let cursor = statement.execute(sql, ()).map_err(failed)?;
+                // These drivers now hold the whole result, and a cancel would free it under the fetch.
+                if matches!(self.product, Product::MySql | Product::Sqlite) {
+                    watch.release();
+                }
+                let cursor = cursor.ok_or_else(|| Error::internal("the query gave no result"))?;
+                values::fetch(cursor, types, self.product, sink)
+            },
+        )
+    }
+
+    /// Runs a statement once for each row of `params`.
+    pub fn execute(
+        &self,
+        sql: &str,
+        params: &Batch,
+        types: &[Type],
+        skip_conflicts: bool,
+        watch: &Watch,
+    ) -> Result<Effect> {
+        let failed = self.failed();
+        let (mut statement, mut effect) = (
+            self.connection.prepare(sql).map_err(failed)?,
+            Effect::default(),
+        );
+        for row in 0..params.len() {
+            self.check_transaction()?;
+            let values = params.row(row).zip(types);
+            let values: Vec<_> = values
+                .map(|(value, ty)| values::parameter(&value, ty))
+                .collect();
+            let outcome = watch.during(&mut statement, |statement| {
+                statement.execute(&values[..]).map(drop).map_err(failed)
+            });
+            match outcome {
+                Err(error) if skip_conflicts && error.state == SqlState::UNIQUE_VIOLATION => {
+                    self.note(&error);
+                    effect.each.push(None);
+                }
+                outcome => {
+                    outcome?;
+                    effect.count += statement.row_count().map_err(failed)?.unwrap_or(0);
+                    effect.each.extend(skip_conflicts.then_some(Some(0)));
+                }
+            }
+        }
+        Ok(effect)
+    }
+}

@@ -1,0 +1,134 @@
+"""A source that is down, silent, locked or altered gives an error that names it and says what to do."""
+
+import contextlib
+import sqlite3
+import threading
+from urllib.parse import urlsplit
+
+import pytest
+
+from harness import wait_until
+from sql_sources import NATIVE, ODBC, open_source
+
+NETWORKED = ["mariadb", "mysql", "postgres", "odbc-mariadb", "odbc-postgres"]
+
+
+def helpful(db, statement):
+    """The statement's error, which must name the source and have a hint."""
+    error = db.error(statement)
+    assert 'source "s"' in error, error
+    assert error.hint, error
+    return error
+
+
+def assert_waits_visibly(db, statement):
+    waiter, errors = db.connect(), []
+    pid = waiter.value("SELECT pg_backend_pid()")
+    thread = threading.Thread(target=lambda: errors.append(waiter.error(statement)))
+    thread.start()
+    wait_until(lambda: db.value("SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = %s", pid))
+    db.run("SELECT pg_cancel_backend(%s::int)", pid)
+    thread.join()
+    assert errors[0].sqlstate == "57014"
+
+
+def assert_outages_are_explained(db, wire, statement):
+    """The source `s` is attached through the proxy `wire`."""
+    wire.stall()
+    assert_waits_visibly(db, statement)
+    db.run("ALTER SERVER s OPTIONS (ADD connect_timeout '0.3')")
+    assert helpful(db, statement).sqlstate == "08001"
+    wire.refusing = True
+    wire.cut()
+    wire.resume()
+    assert helpful(db, statement).sqlstate.startswith("08")
+    wire.refusing = False
+    db.run("ALTER SERVER s OPTIONS (DROP connect_timeout)")
+    assert db.rows(statement)
+
+
+def with_rows(request, kind):
+    source = open_source(request, kind)
+    source.create("""CREATE TABLE t (id int PRIMARY KEY, n int, m int); INSERT INTO t VALUES (1, 1, 1);
+                     CREATE TABLE u (id int PRIMARY KEY)""")
+    return source
+
+
+@pytest.mark.parametrize("kind", NETWORKED)
+def test_down_or_silent(request, db, proxy, kind):
+    source = with_rows(request, kind)
+    port = urlsplit(source.direct.url).port
+    wire = proxy(port)
+    db.attach("s", source.url.replace(str(port), str(wire.port)))
+    assert_outages_are_explained(db, wire, "SELECT * FROM s.t")
+
+
+@pytest.mark.parametrize("kind", NATIVE + ODBC)
+def test_locked(request, db, cleanup, kind):
+    source = with_rows(request, kind)
+    db.attach("s", source.url, lock_timeout=0.2)
+    db.run("UPDATE s.t SET n = 2")
+    if source.product == "sqlite":
+        cleanup(contextlib.closing(sqlite3.connect(source.direct.path))).execute("UPDATE t SET n = 3")
+    else:
+        source.direct.connect().run("BEGIN; UPDATE t SET n = 3")
+    assert helpful(db, "UPDATE s.t SET n = 4").sqlstate == "40P01"
+    db.run("ALTER SERVER s OPTIONS (SET lock_timeout '600')")
+    assert_waits_visibly(db, "UPDATE s.t SET n = 4")
+
+
+@pytest.mark.parametrize("kind", NATIVE + ODBC)
+def test_altered(request, db, kind):
+    source = with_rows(request, kind)
+    db.attach("s", source.url)
+    reads = ["SELECT m FROM s.t", "SELECT * FROM s.u"]
+    for statement in reads:
+        db.run(statement)
+    writer = db.connect()
+    writer.run("UPDATE s.t SET m = 1")
+    source.create("ALTER TABLE t DROP COLUMN m; DROP TABLE u")
+    for statement in reads * 2:
+        assert "vdb_sync" in helpful(db, statement).hint
+    assert "vdb_sync" in helpful(writer, "UPDATE s.t SET m = 1").hint
+    db.run("SELECT vdb_sync('s')")
+    assert db.rows("SELECT * FROM s.t") == [(1, 1)]
+
+
+@pytest.mark.parametrize("kind", NETWORKED)
+def test_column_of_another_type(request, db, kind):
+    source = with_rows(request, kind)
+    db.attach("s", source.url)
+    assert db.value("SELECT n FROM s.t") == 1
+    change = "MODIFY n" if source.is_mysql else "ALTER n TYPE"
+    source.create(f"ALTER TABLE t {change} varchar(9); UPDATE t SET n = 'one'")
+    for _ in range(2):
+        assert "vdb_sync" in helpful(db, "SELECT n FROM s.t").hint
+    db.run("SELECT vdb_sync('s')")
+    assert db.value("SELECT n FROM s.t") == "one"
+
+
+def test_a_column_that_postgres_has_widened_is_still_read(db, postgres):
+    postgres.run("CREATE TABLE t (word varchar(3)); INSERT INTO t VALUES ('one')")
+    db.attach("s", postgres.url)
+    for size, start in [(4, "SELECT"), (5, "BEGIN; INSERT INTO s.t VALUES (NULL)")]:
+        assert db.value("SELECT word FROM s.t WHERE word IS NOT NULL") == "one"
+        postgres.run(f"ALTER TABLE t ALTER word TYPE varchar({size})")
+        db.run(start)
+    assert db.value("SELECT word FROM s.t WHERE word IS NOT NULL") == "one"
+    db.run("COMMIT")
+
+
+@pytest.mark.parametrize(
+    ("kind", "limit"), [("mariadb", "MAX_STATEMENT_TIME 0.1"), ("postgres", "statement_timeout = 100")]
+)
+def test_slower_than_the_source_allows(request, db, kind, limit):
+    remote = request.getfixturevalue(kind)
+    if kind == "mariadb":
+        url = remote.url_with("SELECT")
+        remote.run(f"ALTER USER {urlsplit(url).username} WITH {limit}")
+        remote.run("CREATE VIEW slow AS SELECT sleep(1) AS n FROM seq_1_to_9")
+    else:
+        url = remote.url
+        remote.run(f"ALTER DATABASE {remote.name} SET {limit}; CREATE VIEW slow AS SELECT 1 AS n FROM pg_sleep(2)")
+    db.attach("s", url)
+    assert helpful(db, "SELECT * FROM s.slow").sqlstate == "57014"
