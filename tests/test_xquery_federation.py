@@ -77,6 +77,10 @@ PUSHED = {
     f"count({EMPLOYEE}[dept = (10, 20)][not(born)])": (
         "SELECT count(*) FROM hr.employee t1 WHERE t1.dept IN (10, 20) AND t1.born IS NULL"
     ),
+    f"{EMPLOYEE}[id mod 2 = 1 and year-from-date(born) = 1990]/id": (
+        "SELECT t1.id FROM hr.employee t1 WHERE (t1.id % 2) = 1 AND extract(year FROM t1.born) = 1990 ORDER BY t1.id"
+    ),
+    f"{EMPLOYEE}[id = 1]/name/name(../..)": "SELECT t1.name FROM hr.employee t1 WHERE t1.id = 1 ORDER BY t1.id",
     "sum(common-schema()//salary/row/salary)": "SELECT sum(t1.salary) FROM pay.salary t1",
     f"exists({EMPLOYEE}[starts-with(name, 'A')])": "SELECT  FROM hr.employee t1 WHERE t1.name LIKE 'A%' LIMIT 1",
     f"(for $s in {SALARY} order by $s/salary descending return $s/id)[position() = 2 to 3]": (
@@ -108,7 +112,7 @@ def test_rows_that_fail_a_condition_are_never_read(db, folder):
     (folder / "keys.xml").write_text("<keys><k>7</k><k>07</k><k>200</k></keys>")
     db.attach("x", f"xml://{folder}")
     rows, keys = "common-schema()/RDB/public/v/row", "common-schema()/XMLDB/x/keys.xml//k"
-    assert db.error("SELECT vdb_xquery(%s)", f"{rows}[id mod 100 = 7]/only_for_7").sqlstate == "22012"
+    assert db.error("SELECT vdb_xquery(%s)", f"{rows}[round(id) = 7]/only_for_7").sqlstate == "22012"
     for query in [
         f"{rows}[id = 7]",
         f"let $n := count(common-schema()/RDB/public/t/row[id < 8]) return {rows}[id = $n]",
@@ -140,7 +144,7 @@ def test_rows_that_are_used_once_are_not_kept(db):
     rows = "common-schema()/RDB/public/t/row"
     for query in [rows, f"{rows}/pad", f"{rows}/string(pad)", f"for $r in {rows} return <r>{{$r/*}}</r>"]:
         assert db.value("SELECT count(*) FROM vdb_xquery(%s)", query) == 30000
-    assert xquery(db, f"({rows}[id mod 1000 = 0])[2]/string(id)") == ["2000"]
+    assert xquery(db, f"({rows}[round(id) mod 1000 = 0])[2]/string(id)") == ["2000"]
     assert db.error("SELECT vdb_xquery(%s)", f"reverse({rows})").sqlstate == "53200"
 
 
@@ -214,6 +218,27 @@ def test_values_of_rows_are_the_same_without_nodes(company):
         assert expected and xquery(company, query) == expected, query
 
 
+def test_rows_of_one_select_are_handed_on_without_being_stored(db):
+    db.run("""
+        CREATE TABLE t AS SELECT i AS id, repeat('x', 100) AS pad FROM generate_series(1, 3000) i;
+        ALTER TABLE t ADD PRIMARY KEY (id);
+        SET work_mem = 64; SET temp_file_limit = 0""")
+    rows = "common-schema()/RDB/public/t/row"
+    table = f"vdb_xquery_table('{rows}') AS t(id int, pad text)"
+    fresh = db.connect()
+    fresh.run("SET work_mem = 64; SET temp_file_limit = 0")
+    assert fresh.value(f"SELECT count(*) FROM vdb_xquery('{rows}/data(pad)')") == 3000
+    assert db.rows(f"SELECT id + 1, length(pad) FROM {table} WHERE id > 2998") == [(3000, 100), (3001, 100)]
+    assert db.error(f"SELECT count(*) FROM vdb_xquery('{rows}/pad')").sqlstate == "53400"
+    assert db.error(f"SELECT * FROM vdb_xquery_table('{rows}') AS t(pad int)").sqlstate == "22P02"
+    db.run("RESET temp_file_limit")
+    assert db.value(f"SELECT count(*) FROM {table}, generate_series(1, 2)") == 6000
+    db.run(f"INSERT INTO t SELECT -id FROM {table}")
+    db.run(f"BEGIN; DECLARE c CURSOR FOR SELECT id FROM {table}; MOVE 3 IN c")
+    assert db.value("FETCH PRIOR FROM c") == -2999
+    db.run("COMMIT")
+
+
 def test_a_table_of_rows_is_the_same_without_nodes(company):
     items = """id numeric, price numeric, weight float8, ratio text, sold bool, at timestamptz, size text, code char(3),
                label varchar(3), data bytea, wait interval, missing int"""
@@ -231,9 +256,10 @@ def test_a_table_of_rows_is_the_same_without_nodes(company):
         (f"{EMPLOYEE}/<r Name='{{id}}'>{{name}}</r>", "name text"),
         (EMPLOYEE, "name xml, dept int[]"),
     ]:
-        statement = f"SELECT t::text FROM vdb_xquery_table(%s) AS t({columns})"
+        statement = f"SELECT ROW(t.*)::text FROM vdb_xquery_table(%s) AS t({columns})"
         expected = company.column(statement, f"reverse(reverse({query}))")
         assert expected and company.column(statement, query) == expected, query
+        assert company.column(statement + " LIMIT 10", query) == expected, query
     company.run("CREATE VIEW v AS SELECT id, 1 / (id - id) AS unread FROM item")
     assert company.value("SELECT count(*) FROM vdb_xquery_table('common-schema()//v/row') AS t(id int8)") == 4
 
@@ -276,9 +302,17 @@ def random_condition(rng, table, row, depth=2):
         choices += [f"{rng.choice(['contains', 'starts-with', 'ends-with'])}({row}/{column}, {value})"]
         choices += [f"{row}/{column}/text() {operator} {value}", f"{row}/{column} le {value}"]
         choices += [f"string({row}/{column}) {operator} {value}", f"xs:string({row}/{column}) {operator} {value}"]
+        choices += [f"substring({row}/{column}, {rng.choice(['2', '1, 1', '0, 2'])}) {operator} {value}"]
+        choices += [f"string-length({row}/{column}) {operator} {rng.choice([0, 3])}"]
     if values is NUMBERS:
         choices += [f"{row}/{column}/text() {operator} {value}"]
         choices += [f"{row}/{column} * {rng.choice(values)} - 1 {operator} {value}", f"{row}/{column} mod 2 = 0"]
+        choices += [f"({row}/{column} - 3) mod {rng.choice(['2', '0.7'])} {operator} {value}"]
+        choices += [f"({row}/id - 3) idiv 2 {operator} {value}"]
+    if values is DAYS:
+        choices += [
+            f"{rng.choice(['year', 'month', 'day'])}-from-date({row}/{column}) {operator} {rng.choice([2, 29, 1990])}"
+        ]
     if depth:
         left, right = (random_condition(rng, table, row, depth - 1) for _ in range(2))
         choices += [f"not({left})", f"({left} and {right})", f"({left} or {right})"]
@@ -298,6 +332,8 @@ def random_query(rng):
         [
             f"{clauses} return $a",
             f"{clauses} {order} return $a/id",
+            f"{clauses} return if ({random_condition(rng, table, '$a', 0)}) then data($a/{number}) else 0",
+            f"{clauses} return $a/id || '-' || $a/{column}",
             f"({clauses} {order} return $a/{column})[position() {rng.choice(['<=', '>', '='])} 2]",
             f"{aggregate}({clauses} return $a/{number})",
             f"{rng.choice(['min', 'max', 'count', 'empty'])}({clauses} return $a/{column})",

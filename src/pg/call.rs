@@ -8,6 +8,7 @@ use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid};
 use vdb_model::{Error, Result, SqlState, Value};
 
 use super::datum::{self, Builder, Reader, SCRATCH_BYTES, Scratch};
+use super::relay::{self, Mapping, Relay};
 use super::types::PgType;
 use super::{OrRaise, backend, text};
 
@@ -206,25 +207,52 @@ impl Call {
                 (rows.datums[at], rows.nulls[at]) =
                     (built.unwrap_or(Datum::null()), built.is_none());
             }
-            // SAFETY: there is a datum of the right type for each column, and the store copies them.
-            unsafe {
-                pg_sys::tuplestore_putvalues(
-                    rows.store,
-                    rows.descriptor,
-                    rows.datums.as_mut_ptr(),
-                    rows.nulls.as_mut_ptr(),
-                )
-            };
             Ok(())
         })?;
+        rows.store();
         if rows.scratch.allocated() > SCRATCH_BYTES {
             rows.scratch.reset();
+        }
+        Ok(())
+    }
+
+    /// Makes the rows of a SELECT the function's. The last thing that the function does.
+    pub fn relay(&mut self, sql: &str, mapping: Box<dyn Mapping>) -> Result<()> {
+        let rows = self.rows.as_mut().expect("the function returns a set");
+        // SAFETY: `Rows::begin` has seen the caller's record. The query's memory outlives any scan of it.
+        unsafe {
+            let context = (*(*self.info).resultinfo.cast::<pg_sys::ReturnSetInfo>()).econtext;
+            let memory = match relay::is_accepted(context) {
+                true => (*context).ecxt_per_query_memory,
+                false => self.memory,
+            };
+            let targets = PgType::of_row(rows.descriptor);
+            let started = datum::in_context(memory, || Relay::start(sql, mapping, targets));
+            if let Some(mut relay) = relay::hand_over(context, started) {
+                while relay.next(&mut rows.datums, &mut rows.nulls)? {
+                    rows.store();
+                }
+                relay.finish();
+            }
         }
         Ok(())
     }
 }
 
 impl Rows {
+    #[inline]
+    fn store(&mut self) {
+        // SAFETY: there is a datum of the right type for each column, and the store copies them.
+        unsafe {
+            pg_sys::tuplestore_putvalues(
+                self.store,
+                self.descriptor,
+                self.datums.as_mut_ptr(),
+                self.nulls.as_mut_ptr(),
+            );
+        }
+    }
+
     unsafe fn begin(info: FunctionCallInfo) -> Result<Self> {
         unsafe {
             let set = (*info).resultinfo.cast::<pg_sys::ReturnSetInfo>().as_mut();

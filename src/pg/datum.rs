@@ -391,7 +391,7 @@ impl Reader {
 pub const SCRATCH_BYTES: usize = 1 << 16;
 
 /// A memory context for short-lived datums, which lives in the current one.
-pub struct Scratch(pg_sys::MemoryContext);
+pub struct Scratch(pub(super) pg_sys::MemoryContext);
 
 impl Scratch {
     /// # Safety

@@ -23,6 +23,7 @@ mod node;
 mod numeric;
 mod odbc;
 pub mod planner;
+pub mod relay;
 pub mod reuse;
 pub mod shared;
 #[rustfmt::skip]

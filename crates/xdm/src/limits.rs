@@ -71,12 +71,12 @@ pub fn work(steps: usize) -> Result<()> {
 #[inline]
 fn spend(steps: usize, bytes: usize) -> Result<()> {
     let cost = steps / STEPS_PER_TICK + 1;
-    let left = TICKS_LEFT.get();
-    if cost < left as usize {
-        TICKS_LEFT.set(left - cost as u32);
-        return Ok(());
-    }
-    consult(bytes)
+    let is_due = TICKS_LEFT.with(|left| {
+        let is_due = cost >= left.get() as usize;
+        left.set(left.get().wrapping_sub(cost as u32));
+        is_due
+    });
+    if is_due { consult(bytes) } else { Ok(()) }
 }
 
 /// Announces a string of `bytes`.

@@ -124,20 +124,6 @@ impl Session {
         )
     }
 
-    /// Hands the rows of a select to `take` for as long as it wants more.
-    pub fn each_row(&self, select: &Select, take: tables::Take<'_>) -> Result<()> {
-        let tables = &self.schema()?.tree.tables;
-        for source in select
-            .tables
-            .iter()
-            .filter_map(|alias| tables[alias.table].origin.as_ref())
-        {
-            // Without a mapping of their own, the user may still read through a view; else the select says why not.
-            self.hold(source.server).ok();
-        }
-        tables::select(tables, select, take)
-    }
-
     /// Whether a file or an element of a collection has this name.
     fn search(&self, collection: usize, name: &str) -> Result<bool> {
         let listing = self.listing(collection)?;
@@ -327,14 +313,16 @@ impl Database for Session {
     }
 
     fn select(&self, select: &Select, rows: &mut dyn RowSink) -> Result<()> {
-        let mut buffer = String::new();
-        self.each_row(select, &mut |row| {
-            for (output, (value, (_, kind))) in row.iter().zip(&select.outputs).enumerate() {
-                tables::lexical(value, *kind, &mut buffer)
-                    .map_or(Ok(()), |text| rows.value(output, text))?;
-            }
-            rows.end_row()
-        })
+        let tables = &self.schema()?.tree.tables;
+        for source in select
+            .tables
+            .iter()
+            .filter_map(|alias| tables[alias.table].origin.as_ref())
+        {
+            // Without a mapping of their own, the user may still read through a view; else the select says why not.
+            self.hold(source.server).ok();
+        }
+        tables::select(tables, select, rows)
     }
 
     fn describe(&self, select: &Select) -> Result<String> {

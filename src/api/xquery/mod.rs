@@ -15,6 +15,7 @@ use std::rc::Rc;
 
 use vdb_model::{Error, Result, SqlState, Value};
 use vdb_xdm::limits;
+use vdb_xquery::relational::{Database, Select};
 use vdb_xquery::{Inputs, Query};
 
 use crate::pg::call::sql_function;
@@ -30,10 +31,11 @@ sql_function!(vdb_xquery);
 fn vdb_xquery(call: &mut Call) -> Result<()> {
     prepared(call, |call, query, session, inputs| {
         let plan = query.plan(session, inputs)?;
-        if let Some(rows) = plan.projection()
-            && projection::as_texts(rows, query.output(), session, call)?
-        {
-            return Ok(());
+        let as_texts = |rows| {
+            projection::as_texts(rows, query.output(), &results::Columns::new(call.columns()))
+        };
+        if let Some(rows) = plan.projection().and_then(as_texts) {
+            return relay(call, session, rows);
         }
         let mut buffer = String::new();
         let changes = plan.run(&mut |item| {
@@ -53,10 +55,11 @@ fn vdb_xquery_table(call: &mut Call) -> Result<()> {
     let columns = results::Columns::new(call.columns());
     prepared(call, |call, query, session, inputs| {
         let plan = query.plan(session, inputs)?;
-        if let Some(rows) = plan.projection()
-            && projection::as_records(rows, &columns, session, call)?
+        if let Some(rows) = plan
+            .projection()
+            .and_then(|rows| projection::as_records(rows, &columns))
         {
-            return Ok(());
+            return relay(call, session, rows);
         }
         let changes = plan.run(&mut |item| call.emit_with(|at| columns.cell(&item, at)))?;
         session.store(changes)
@@ -71,6 +74,15 @@ fn vdb_xquery_explain(call: &mut Call) -> Result<()> {
         }
         Ok(())
     })
+}
+
+fn relay(
+    call: &mut Call,
+    session: &Session,
+    (select, mapped): (Select, projection::Mapped),
+) -> vdb_xdm::Result<()> {
+    call.relay(&session.describe(&select)?, Box::new(mapped))
+        .map_err(errors::from_host)
 }
 
 /// Lets PostgreSQL interrupt a query, and holds it to `vdb.xquery_memory`.

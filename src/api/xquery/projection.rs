@@ -1,80 +1,56 @@
 //! Makes a function's rows straight from those of a select, where a query asks for nothing more.
-//!
-//! Each function here says whether it did. If not, it has read nothing.
 
 use vdb_model::{Type, Value};
 use vdb_xdm::{Atomic, AtomicType, Result};
-use vdb_xquery::relational::{Member, Projection, Shape};
+use vdb_xquery::relational::{Projection, Select, Shape};
 use vdb_xquery_lib::{Method, Output};
 
-use super::host::Session;
+use super::errors::to_host;
 use super::results::{Column, Columns, is_alike, scalar};
 use super::tables::lexical;
-use crate::pg::Call;
+use crate::pg::relay::Mapping;
 
-/// The value that atomizing its column's element would give.
-fn atomic(value: &Value<'_>, kind: AtomicType) -> Result<Option<Atomic>> {
-    lexical(value, kind, &mut String::new())
-        .map(|text| Atomic::parse(&text.into(), kind))
-        .transpose()
+/// The select's output that a column is made from.
+#[derive(Clone, Copy)]
+struct Source {
+    output: usize,
+    kind: AtomicType,
+    /// As for a member of a [`Shape`].
+    is_spelled: bool,
 }
 
-/// A decimal without zeros at the end of its fraction, as XQuery has it.
-fn trimmed(mut digits: i64, mut scale: u8) -> Value<'static> {
-    while scale > 0 && digits % 10 == 0 {
-        (digits, scale) = (digits / 10, scale - 1);
-    }
-    Value::Decimal(digits, scale)
-}
+pub struct Mapped(Vec<(Column, Option<Source>)>);
 
-/// The rows of `vdb_xquery`.
+/// The select that gives the rows of `vdb_xquery`, if one does.
 pub fn as_texts(
     rows: Projection<'_>,
     output: &Output,
-    session: &Session,
-    call: &mut Call,
-) -> Result<bool> {
+    columns: &Columns,
+) -> Option<(Select, Mapped)> {
     let Projection {
         mut select,
         shape: Shape::Value(value, kind),
     } = rows
     else {
-        return Ok(false);
+        return None;
     };
-    if matches!(output.method, Method::Json | Method::Adaptive) {
-        return Ok(false);
-    }
     select.outputs.push((value.clone(), *kind));
-    let mut buffer = String::new();
-    session.each_row(&select, &mut |row| {
-        let spelled = match &row[0] {
-            Value::Text(_) if *kind == AtomicType::String => &row[0],
-            Value::Decimal(digits, scale) => &trimmed(*digits, *scale),
-            plain @ (Value::Null | Value::Int(_) | Value::Bool(_) | Value::Date(_)) => plain,
-            other => {
-                &atomic(other, *kind)?.map_or(Value::Null, |value| Value::text(value.to_string()))
-            }
-        };
-        if let Some(text) = lexical(spelled, *kind, &mut buffer) {
-            call.emit(&[Value::text(text)]);
-        }
-        Ok(true)
-    })?;
-    Ok(true)
+    let source = Source {
+        output: 0,
+        kind: *kind,
+        is_spelled: false,
+    };
+    let mapped = Mapped(vec![(columns.iter().next()?.clone(), Some(source))]);
+    (!matches!(output.method, Method::Json | Method::Adaptive)).then_some((select, mapped))
 }
 
-/// The rows of `vdb_xquery_table`. Only the members that have a column are read.
-pub fn as_records(
-    rows: Projection<'_>,
-    columns: &Columns,
-    session: &Session,
-    call: &mut Call,
-) -> Result<bool> {
+/// The same for `vdb_xquery_table`. Only the members that have a column are read.
+pub fn as_records(rows: Projection<'_>, columns: &Columns) -> Option<(Select, Mapped)> {
     let Projection { mut select, shape } = rows;
     let (Shape::Element(members) | Shape::Map(members)) = shape else {
-        return Ok(false);
+        return None;
     };
-    let mut sources = Vec::new();
+    let mut mapped = Vec::new();
     for column in columns.iter() {
         let name = match shape {
             Shape::Map(_) => &column.name,
@@ -88,43 +64,79 @@ pub fn as_records(
             Type::Xml | Type::Json | Type::Jsonb | Type::Array(_)
         );
         if takes_nodes || alike.next().is_some() {
-            return Ok(false);
+            return None;
         }
-        sources.push((column, member.map(|member| (member, select.outputs.len()))));
-        select
-            .outputs
-            .extend(member.map(|member| (member.value.clone(), member.kind)));
+        let source = member.map(|member| {
+            select.outputs.push((member.value.clone(), member.kind));
+            Source {
+                output: select.outputs.len() - 1,
+                kind: member.kind,
+                is_spelled: member.is_spelled,
+            }
+        });
+        mapped.push((column.clone(), source));
     }
-    session.each_row(&select, &mut |row| {
-        call.emit_with(|at| match sources[at] {
-            (column, Some((member, output))) => column.located(cell(&row[output], member, column)),
-            (_, None) => Ok(Value::Null),
-        })?;
-        Ok(true)
-    })?;
-    Ok(true)
+    Some((select, Mapped(mapped)))
 }
 
-fn cell<'v>(value: &'v Value<'_>, member: &Member, column: &Column) -> Result<Value<'v>> {
+impl Mapping for Mapped {
+    fn source(&self, column: usize) -> Option<usize> {
+        self.0[column].1.map(|source| source.output)
+    }
+
+    fn keeps(&self, column: usize) -> bool {
+        let (column, source) = &self.0[column];
+        source.is_some_and(|source| is_same(source.kind, &column.ty))
+    }
+
+    fn convert<'v>(&self, column: usize, value: &'v Value<'_>) -> vdb_model::Result<Value<'v>> {
+        let (column, Some(source)) = &self.0[column] else {
+            return Ok(Value::Null);
+        };
+        column
+            .located(cell(value, *source, &column.ty))
+            .map_err(to_host)
+    }
+}
+
+/// Whether XQuery would read a value of this kind from the database, and write it to a column, unchanged.
+fn is_same(kind: AtomicType, ty: &Type) -> bool {
     use AtomicType as T;
-    Ok(match (value, member.kind, &column.ty) {
-        (Value::Null, ..) if !member.is_spelled => Value::Null,
-        (Value::Text(text), T::String, Type::Text | Type::Varchar(_) | Type::Char(_)) => {
-            Value::text(&**text)
+    match ty {
+        Type::Text | Type::Varchar(_) | Type::Char(_) => kind == T::String,
+        Type::Int2 | Type::Int4 | Type::Int8 => kind.is_subtype_of(T::Integer),
+        Type::Numeric(Some(_)) => kind.is_subtype_of(T::Decimal),
+        Type::Bool => kind == T::Boolean,
+        Type::Date => kind == T::Date,
+        Type::Timestamp => kind == T::DateTime,
+        Type::TimestampTz => kind == T::DateTimeStamp,
+        _ => false,
+    }
+}
+
+fn cell<'v>(value: &'v Value<'_>, source: Source, ty: &Type) -> Result<Value<'v>> {
+    let is_number = matches!(ty, Type::Text | Type::Numeric(_));
+    Ok(match *value {
+        Value::Null if !source.is_spelled => Value::Null,
+        Value::Text(ref text) if is_same(source.kind, ty) => Value::text(&**text),
+        Value::Int(_) if is_number => value.clone(),
+        // XQuery's decimals have no zeros at the end of their fractions.
+        Value::Decimal(mut digits, mut scale) if is_number => {
+            while scale > 0 && digits % 10 == 0 {
+                (digits, scale) = (digits / 10, scale - 1);
+            }
+            Value::Decimal(digits, scale)
         }
-        (Value::Decimal(digits, scale), _, Type::Numeric(_)) => trimmed(*digits, *scale),
-        (Value::Int(_), _, Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric(_))
-        | (Value::Bool(_), _, Type::Bool)
-        | (Value::Date(_), _, Type::Date)
-        | (Value::Timestamp(_), T::DateTime, Type::Timestamp)
-        | (Value::Timestamp(_), T::DateTimeStamp, Type::TimestampTz) => value.clone(),
+        _ if !value.is_null() && is_same(source.kind, ty) => value.clone(),
         _ => {
-            let typed = atomic(value, member.kind)?;
+            let typed = lexical(value, source.kind, &mut String::new())
+                .map(|text| Atomic::parse(&text.into(), source.kind))
+                .transpose()?;
             let value = match typed {
-                Some(value) if !member.is_spelled => value,
+                Some(value) if !source.is_spelled => value,
                 _ => Atomic::Untyped(typed.map(|value| value.to_str()).unwrap_or_default()),
             };
-            scalar(value, &column.ty)?
+            scalar(value, ty)?
         }
     })
 }

@@ -36,6 +36,7 @@ pub fn text<'t>(item: &'t Item, output: &Output, buffer: &'t mut String) -> Resu
     Ok(buffer)
 }
 
+#[derive(Clone)]
 pub struct Column {
     pub name: String,
     pub xml_name: String,

@@ -5,7 +5,9 @@
 
 use vdb_xdm::arithmetic::Operator;
 use vdb_xdm::{Atomic, AtomicType, Comparison};
-use vdb_xquery::relational::{Aggregate, Alias, Cell, Condition, Field, RowChange, Scalar, Select};
+use vdb_xquery::relational::{
+    Aggregate, Alias, Cell, Condition, Field, Function, RowChange, Scalar, Select,
+};
 
 use crate::api::common_schema::catalog::{Column, Relation};
 use crate::api::common_schema::xs_type::XsType;
@@ -204,11 +206,19 @@ impl Writer<'_> {
                 _ => self.field(*field) + "::text",
             },
             Scalar::Constant(value) => constant(value),
+            Scalar::Arithmetic(Operator::Modulo, left, right) => {
+                format!("({} % {})", self.scalar(left), self.scalar(right))
+            }
+            Scalar::Arithmetic(Operator::IntegerDivide, left, right) => {
+                format!("div({}, {})", self.scalar(left), self.scalar(right))
+            }
             Scalar::Arithmetic(operator, left, right) => {
                 // XQuery's integers do not overflow.
                 let is_unbounded = |value: &Scalar| match value {
                     Scalar::Field(field) => self.column(*field).xs_type() == XsType::Decimal,
-                    other => matches!(other, Scalar::Arithmetic(..)),
+                    other => {
+                        matches!(other, Scalar::Arithmetic(operator, ..) if *operator != Operator::Modulo)
+                    }
                 };
                 let (left_text, symbol) = (self.scalar(left), Operator::symbol(*operator));
                 let left = if is_unbounded(left) || is_unbounded(right) {
@@ -219,8 +229,15 @@ impl Writer<'_> {
                 format!("({left} {symbol} {})", self.scalar(right))
             }
             Scalar::Double(value) => format!("({})::float8", self.scalar(value)),
-            Scalar::Concat(parts) => {
-                format!("concat({})", list(parts, ", ", |part| self.scalar(part)))
+            Scalar::Call(function, arguments) => self.call(*function, arguments),
+            Scalar::If(parts) => {
+                let (condition, then, otherwise) = &**parts;
+                format!(
+                    "CASE WHEN {} THEN {} ELSE {} END",
+                    self.condition(condition),
+                    self.scalar(then),
+                    self.scalar(otherwise)
+                )
             }
             Scalar::Count => "count(*)".into(),
             Scalar::Aggregate(Aggregate::Count, value) => match **value {
@@ -233,14 +250,46 @@ impl Writer<'_> {
         }
     }
 
+    fn call(&self, function: Function, arguments: &[Scalar]) -> String {
+        // A constant is a string here, and needs a type to be joined to a number.
+        let text = |value: &Scalar| match value {
+            Scalar::Field(field)
+                if self.column(*field).xs_type() != XsType::String && !self.may_be_null(value) =>
+            {
+                self.field(*field) + "::text"
+            }
+            Scalar::Field(_) if !self.may_be_null(value) => self.scalar(value),
+            Scalar::Constant(_) => self.scalar(value) + "::text",
+            _ => format!("coalesce(({})::text, '')", self.scalar(value)),
+        };
+        let part = |unit| format!("extract({unit} FROM {})", self.scalar(&arguments[0]));
+        match function {
+            Function::Concat => format!("({})", list(arguments, " || ", text)),
+            Function::Length => format!("length({})", text(&arguments[0])),
+            Function::Substring => {
+                format!(
+                    "substr({}, {})",
+                    text(&arguments[0]),
+                    list(&arguments[1..], ", ", |number| self.scalar(number))
+                )
+            }
+            Function::Year => part("year"),
+            Function::Month => part("month"),
+            Function::Day => part("day"),
+        }
+    }
+
     /// A value whose `<` is XQuery's.
     fn ordered(&self, value: &Scalar) -> String {
-        let needs_collation = |field: &Field| {
-            self.column(*field).xs_type() == XsType::String
-                && !self.column(*field).has_own_collation
+        let needs_collation = match value {
+            Scalar::Field(field) => {
+                self.column(*field).xs_type() == XsType::String
+                    && !self.column(*field).has_own_collation
+            }
+            other => matches!(other, Scalar::Call(Function::Substring, _)),
         };
         self.scalar(value)
-            + if matches!(value, Scalar::Field(field) if needs_collation(field)) {
+            + if needs_collation {
                 " COLLATE \"C\""
             } else {
                 ""

@@ -2,7 +2,7 @@
 
 use vdb_model::{Error, Flow, SqlState, Type, Value};
 use vdb_xdm::AtomicType;
-use vdb_xquery::relational::{RowChange, Scalar, Select};
+use vdb_xquery::relational::{RowChange, RowSink, Scalar, Select};
 
 use super::errors::from_host;
 use super::sql;
@@ -33,11 +33,15 @@ pub fn lexical<'v>(
     Some(buffer)
 }
 
-/// Takes a row, and says whether it wants more.
-pub type Take<'t> = &'t mut dyn FnMut(&[Value<'_>]) -> vdb_xdm::Result<bool>;
-
-pub fn select(tables: &[Relation], select: &Select, take: Take<'_>) -> vdb_xdm::Result<()> {
+pub fn select(tables: &[Relation], select: &Select, rows: &mut dyn RowSink) -> vdb_xdm::Result<()> {
     let statement = sql::Writer { tables, select }.statement();
+    let mut buffer = String::new();
+    let mut take = |row: &[Value<'_>]| {
+        for (output, (value, (_, kind))) in row.iter().zip(&select.outputs).enumerate() {
+            lexical(value, *kind, &mut buffer).map_or(Ok(()), |text| rows.value(output, text))?;
+        }
+        rows.end_row()
+    };
     // A cursor bounds memory, but rules out a parallel plan.
     let is_one_row = select.group_by.is_empty()
         && select

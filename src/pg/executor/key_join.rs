@@ -204,11 +204,11 @@ unsafe extern "C-unwind" fn next(node: *mut CustomScanState) -> *mut TupleTableS
     }
 }
 
-unsafe fn passes(conditions: *mut ExprState, context: *mut pg_sys::ExprContext) -> bool {
+pub(super) unsafe fn passes(conditions: *mut ExprState, context: *mut pg_sys::ExprContext) -> bool {
     conditions.is_null() || unsafe { pg_sys::ExecQual(conditions, context) }
 }
 
-unsafe fn reset(context: *mut pg_sys::ExprContext) {
+pub(super) unsafe fn reset(context: *mut pg_sys::ExprContext) {
     unsafe {
         backend::process_interrupts();
         if !(*(*context).ecxt_per_tuple_memory).isReset {

@@ -5,6 +5,7 @@ mod explain;
 pub mod key_join;
 mod look_ahead;
 mod parallel;
+pub mod relay;
 mod row;
 mod scan;
 mod subplans;

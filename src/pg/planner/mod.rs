@@ -8,6 +8,7 @@ mod key_join;
 mod order;
 mod parallel;
 mod path;
+mod relay;
 mod statistics;
 mod table;
 pub mod translate;
@@ -50,6 +51,7 @@ pub(super) fn init() {
         NEXT_JOIN_HOOK.set((&raw mut pg_sys::set_join_pathlist_hook).replace(Some(join_hook)));
         NEXT_UPPER_HOOK.set((&raw mut pg_sys::create_upper_paths_hook).replace(Some(upper_hook)));
     }
+    relay::init();
     statistics::init();
 }
 

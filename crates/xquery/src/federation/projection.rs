@@ -4,11 +4,11 @@ use vdb_xdm::{Atomic, AtomicType};
 
 use super::Home;
 use super::push::{Pipeline, Pusher};
-use super::relational::{Field, Member, Scalar, Shape};
+use super::relational::{Field, Function, Member, Scalar, Shape};
 use super::translate::{Bindings, Operand};
 use crate::plan::{Constructor, ConstructorKind, Expr, NodeName, Op};
 
-/// PostgreSQL passes a function no more arguments.
+/// A longer chain could nest too deeply for the database.
 const MAX_PARTS: usize = 100;
 
 impl Pusher<'_, '_> {
@@ -47,6 +47,13 @@ impl Pusher<'_, '_> {
             return None;
         }
         self.require(scan, required);
+        if let Shape::Value(value, _) = &shape {
+            let mut columns = Vec::new();
+            needed_by(value, &mut columns);
+            columns
+                .into_iter()
+                .for_each(|item| self.require(scan, Some(item)));
+        }
         Some((scan, shape))
     }
 
@@ -160,6 +167,26 @@ impl Pusher<'_, '_> {
                 let (value, kind) = self.atomized(operand, bindings)?;
                 return Some(Operand::Value(value, kind));
             }
+            (Op::If(parts), _) => {
+                let condition = self.condition(&parts[0], bindings)?;
+                let mut branch = |part: &Expr| match part.atomic_constant() {
+                    Some(constant) => {
+                        Some((Scalar::Constant(constant.clone()), constant.atomic_type()))
+                    }
+                    None => match crate::stack::with_room(|| self.item(part, bindings))? {
+                        Operand::Value(value, kind) => Some((value, kind)),
+                        _ => None,
+                    },
+                };
+                let ((then, a), (otherwise, b)) = (branch(&parts[1])?, branch(&parts[2])?);
+                let kind = [AtomicType::String, AtomicType::Integer, AtomicType::Decimal]
+                    .into_iter()
+                    .find(|&kind| a.is_subtype_of(kind) && b.is_subtype_of(kind))?;
+                return Some(Operand::Value(
+                    Scalar::If(Box::new((condition, then, otherwise))),
+                    kind,
+                ));
+            }
             (Op::Builtin { focus, .. }, Some(("string", []))) => &focus[..],
             (Op::Concat { parts, .. }, _) => &parts[..],
             (_, Some(("string" | "concat", parts))) => parts,
@@ -178,7 +205,10 @@ impl Pusher<'_, '_> {
         let parts = parts.iter().map(part).collect::<Option<Vec<_>>>()?;
         (1..=MAX_PARTS)
             .contains(&parts.len())
-            .then_some(Operand::Value(Scalar::Concat(parts), AtomicType::String))
+            .then_some(Operand::Value(
+                Scalar::Call(Function::Concat, parts),
+                AtomicType::String,
+            ))
     }
 
     fn atomized(&mut self, expr: &Expr, bindings: &Bindings) -> Option<(Scalar, AtomicType)> {
@@ -191,4 +221,17 @@ impl Pusher<'_, '_> {
             _ => None,
         }
     }
+}
+
+/// Finds values that are all there just if `value` is. Columns are cheaper to test than what is made of them.
+fn needed_by(value: &Scalar, found: &mut Vec<Operand>) {
+    crate::stack::with_room(|| match value {
+        Scalar::Field(field) => found.push(Operand::Column(*field)),
+        Scalar::Arithmetic(_, left, right) => {
+            [left, right].iter().for_each(|part| needed_by(part, found))
+        }
+        Scalar::Constant(_)
+        | Scalar::Call(Function::Concat | Function::Length | Function::Substring, _) => {}
+        _ => found.push(Operand::Value(value.clone(), AtomicType::AnyAtomic)),
+    });
 }

@@ -67,15 +67,30 @@ pub struct Field {
 pub enum Scalar {
     Field(Field),
     Constant(Atomic),
-    /// Exact addition, subtraction or multiplication.
+    /// Exact addition, subtraction or multiplication, or a remainder or an integer quotient by a positive constant.
     Arithmetic(Operator, Box<Scalar>, Box<Scalar>),
     /// A number, rounded to a double.
     Double(Box<Scalar>),
-    /// Strings and integers, end to end. NULL adds nothing.
-    Concat(Vec<Scalar>),
+    Call(Function, Vec<Scalar>),
+    /// Both values are of one type.
+    If(Box<(Condition, Scalar, Scalar)>),
     /// The number of rows.
     Count,
     Aggregate(Aggregate, Box<Scalar>),
+}
+
+/// Each is as in XQuery, so those of strings take NULL for the empty string.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Function {
+    /// Of strings and integers.
+    Concat,
+    Length,
+    /// From a position, and perhaps for a length, which are positive integers.
+    Substring,
+    /// Of a date, or of a date and time without a timezone.
+    Year,
+    Month,
+    Day,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -140,7 +155,7 @@ pub struct Projection<'a> {
 
 /// The item that each row of a [`Projection`] stands for.
 pub enum Shape {
-    /// An atomic value, or no item if it is NULL.
+    /// An atomic value, which is never NULL.
     Value(Scalar, AtomicType),
     /// An element with these attributes and child elements.
     Element(Vec<Member>),

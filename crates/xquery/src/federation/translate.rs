@@ -4,7 +4,7 @@ use vdb_xdm::arithmetic::Operator;
 use vdb_xdm::{Atomic, AtomicType, Axis, Comparison, Item, NameTest, NodeTest, Sequence};
 
 use super::push::Pusher;
-use super::relational::{Alias, Catalog, Condition, Field, Scalar};
+use super::relational::{Alias, Catalog, Condition, Field, Function, Scalar};
 use crate::plan::{CastTarget, Compare, Expr, Op, Slot, Step};
 
 /// A longer list of values is not sent to the database.
@@ -233,11 +233,8 @@ impl Pusher<'_, '_> {
                 let (value, kind) = self.value(inner, bindings)?;
                 Some(Operand::Value(value, kind))
             }
-            Op::Arithmetic(
-                operator @ (Operator::Add | Operator::Subtract | Operator::Multiply),
-                left,
-                right,
-            ) => {
+            Op::Builtin { .. } => crate::stack::with_room(|| self.call(expr, bindings)),
+            Op::Arithmetic(operator, left, right) if *operator != Operator::Divide => {
                 let mut exact = |expr| {
                     let value =
                         crate::stack::with_room(|| self.value(expr, bindings)).or_else(|| {
@@ -258,6 +255,16 @@ impl Pusher<'_, '_> {
                 } else {
                     AtomicType::Decimal
                 };
+                // SQL would raise its own error for a zero, perhaps for a row that the query never sees.
+                let is_positive =
+                    matches!(&right, Scalar::Constant(divisor) if divisor.as_f64() > Some(0.0));
+                match operator {
+                    Operator::Modulo if !is_positive => return None,
+                    Operator::IntegerDivide if !is_positive || kind != AtomicType::Integer => {
+                        return None;
+                    }
+                    _ => {}
+                }
                 Some(Operand::Value(
                     Scalar::Arithmetic(*operator, Box::new(left), Box::new(right)),
                     kind,
@@ -265,6 +272,37 @@ impl Pusher<'_, '_> {
             }
             _ => None,
         }
+    }
+
+    fn call(&mut self, expr: &Expr, bindings: &Bindings) -> Option<Operand> {
+        use AtomicType as T;
+        let (name, [first, more @ ..]) = expr.as_builtin()? else {
+            return None;
+        };
+        let (function, takes, gives) = match name {
+            "string-length" => (Function::Length, T::String, T::Integer),
+            "substring" => (Function::Substring, T::String, T::String),
+            "year-from-date" => (Function::Year, T::Date, T::Integer),
+            "month-from-date" => (Function::Month, T::Date, T::Integer),
+            "day-from-date" => (Function::Day, T::Date, T::Integer),
+            "year-from-dateTime" => (Function::Year, T::DateTime, T::Integer),
+            "month-from-dateTime" => (Function::Month, T::DateTime, T::Integer),
+            "day-from-dateTime" => (Function::Day, T::DateTime, T::Integer),
+            _ => return None,
+        };
+        let (value, _) = self
+            .value(first, bindings)
+            .filter(|(_, kind)| *kind == takes)?;
+        let mut arguments = vec![value];
+        for argument in more {
+            let number = self.constant(argument)?.as_single()?.as_atomic()?.as_i64();
+            arguments.push(Scalar::Constant(
+                number
+                    .filter(|number| (1..1 << 30).contains(number))?
+                    .into(),
+            ));
+        }
+        Some(Operand::Value(Scalar::Call(function, arguments), gives))
     }
 
     pub(super) fn value(
