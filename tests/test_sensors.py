@@ -146,6 +146,11 @@ def test_a_log_that_went_through_a_spreadsheet(db, folder):
     for old, new, cause in [("1000", "1,000", "line 5"), ('"hr"', '"pulse"', "headings")]:
         (folder / "a.csv").write_text(quoted.replace(old, new))
         assert cause in db.error(query)
+    german = quoted.replace(",", ";").replace("2.5", "2,5")
+    (folder / "a.csv").write_text(german)
+    assert db.rows(query) == [(at(1000), 87, 2500)]
+    (folder / "a.csv").write_text(german.replace("1000", "1.000"))
+    assert "its time is not valid" in db.error(query)
 
 
 def test_columns_are_found_by_their_headings(db, folder):

@@ -38,7 +38,7 @@ pub(crate) struct Readings<'a> {
     width: (usize, usize, usize),
     /// Where the file has its columns, if not where the template does.
     moved: Option<&'a Headings>,
-    decimal_comma: bool,
+    semicolons: bool,
     /// Microseconds between readings, where they are regular.
     interval: f64,
     formats: Vec<String>,
@@ -166,11 +166,15 @@ impl<'a> Readings<'a> {
             channels,
             splitter: Splitter::new(series, delimiter),
             moved: headings.filter(|own| own.are_moved()),
-            decimal_comma: series.decimal_comma || delimiter == Some(';'),
+            semicolons: delimiter == Some(';'),
             width,
             interval,
             formats,
         }))
+    }
+
+    fn decimal_comma(&self) -> bool {
+        self.series.decimal_comma || self.semicolons
     }
 
     /// The channel of this name, if the recording has it.
@@ -329,7 +333,7 @@ impl<'a> Readings<'a> {
             .filter(|(located, _)| located.channel.kind() == Kind::Number)
         {
             let text = column(record, columns, located.column);
-            *number = located.number(text, self.decimal_comma).ok_or_else(|| {
+            *number = located.number(text, self.decimal_comma()).ok_or_else(|| {
                 bad_line(
                     record,
                     format!("its {} is not a valid number", located.name),
@@ -343,7 +347,11 @@ impl<'a> Readings<'a> {
     fn time(&self, record: &[u8], columns: &[Range<usize>], cursor: &Cursor) -> Option<i64> {
         let micros = |at: &TimeColumn| {
             let text = column(record, columns, at.column - 1);
-            let number = Ratio::parse(text, self.decimal_comma)
+            // Between semicolons, the point of `1.000` may well separate thousands.
+            if self.semicolons && matches!(text, [.., b'.', _, _, _]) {
+                return None;
+            }
+            let number = Ratio::parse(text, self.decimal_comma())
                 .map(Ratio::value)
                 .or_else(|| {
                     clock::seconds(
