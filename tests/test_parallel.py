@@ -40,12 +40,14 @@ def test_workers_give_the_rows_of_a_local_table(big, leader):
         "SELECT count(*), sum(id) FROM (TABLE {0}.t UNION ALL TABLE {0}.small) u",
         # These show the file's order.
         "SELECT id + 1, name FROM {0}.t WHERE md5(note) LIKE 'a%'",
-        "SELECT id FROM {0}.t WHERE md5(note) LIKE 'a%' UNION ALL SELECT 1.5",
+        "SELECT id FROM {0}.t WHERE md5(note) LIKE 'a%' AND now() > '2000-01-01'",
+        "WITH c AS MATERIALIZED (SELECT t FROM {0}.t WHERE md5(note) LIKE 'a%') TABLE c",
+        "SELECT generate_series(1, 2), id FROM {0}.t WHERE md5(note) LIKE 'a%' OFFSET 3",
         "SELECT string_agg(note, ',') FROM {0}.t WHERE md5(note) LIKE 'a%'",
         "SELECT row_number() OVER (), id FROM {0}.t WHERE md5(note) LIKE 'a%' ORDER BY id",
     ):
         plan = big.plan(sql.format("d"), "COSTS OFF")
-        assert "UNION ALL SELECT" in sql or re.search("Gather.*Parallel Foreign Scan on t", plan, re.DOTALL), plan
+        assert re.search("Gather.*Parallel Foreign Scan on t", plan, re.DOTALL), plan
         assert big.rows(sql.format("d")) == big.rows(sql.format("copy")), sql
 
 

@@ -128,6 +128,10 @@ unsafe fn in_file_order(
         );
         ((*part).pathtarget, (*part).pathkeys) = (pg_sys::copy_pathtarget(target), order);
         pg_sys::add_column_to_pathtarget((*part).pathtarget, place.cast(), 0);
+        // Or a scan below a condition without columns would give just the table's own.
+        let at = pg_sys::SelfItemPointerAttributeNumber - i32::from((*rel).min_attr);
+        let needed = (*rel).attr_needed.add(at as usize);
+        *needed = pg_sys::bms_add_member(*needed, 0);
         let mut rows = (*rel).rows;
         let merge =
             pg_sys::create_gather_merge_path(root, rel, part, target, order, null_mut(), &mut rows);
