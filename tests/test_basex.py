@@ -6,6 +6,7 @@ import pytest
 
 from harness import BaseX, wait_until
 from harness.queries import unique_name
+from test_source_failures import assert_outages_are_explained, helpful
 from test_xml import SHOP, attach, people, tables
 from test_xquery_update import CHART, check_that_a_changed_document_is_not_overwritten
 
@@ -191,3 +192,24 @@ def test_xquery_sees_and_keeps_what_others_changed(db, basex):
     assert db.value(search) == "1"
     basex.put("new.xml", "<org><gate/></org>")
     assert db.value(search) == "2"
+
+
+def test_a_server_that_is_down_silent_or_altered(db, basex, proxy):
+    basex.put("a.xml", '<all><t n="1"/><t n="2"/></all>')
+    wire = proxy(basex.server.port)
+    db.attach("s", basex.url_at(wire.port))
+    assert_outages_are_explained(db, wire, "SELECT n FROM s.t")
+    basex.put("a.xml", '<all><t n="one"/></all>')
+    helpful(db, "SELECT n FROM s.t")
+    basex.session.command(f"DROP DB {basex.name}")
+    helpful(db, "SELECT n FROM s.t")
+
+
+def test_an_idle_cursor_does_not_keep_writers_waiting_for_ever(db, basex):
+    basex.put("a.xml", "<all><t>a</t><t>b</t></all>")
+    db.attach("s", basex.url, idle_timeout=0.5)
+    rows = "<all>{ (1 to 30000) ! <t>{ string-join((1 to 100) ! 'abcdefghij') }</t> }</all>"
+    basex.session.command(f"XQUERY db:replace('{basex.name}', 'a.xml', {rows})")
+    db.run("BEGIN; DECLARE c CURSOR FOR SELECT value FROM s.t; FETCH c")
+    basex.put("a.xml", "<all/>")
+    assert "idle_timeout" in db.error("MOVE ALL c")

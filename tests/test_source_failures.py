@@ -8,7 +8,10 @@ from urllib.parse import urlsplit
 import pytest
 
 from harness import wait_until
+from harness.dbf import write_dbf
+from harness.web import Reply, WebService
 from sql_sources import NATIVE, ODBC, open_source
+from test_spreadsheets import write_xlsx
 
 NETWORKED = ["mariadb", "mysql", "postgres", "odbc-mariadb", "odbc-postgres"]
 
@@ -132,3 +135,51 @@ def test_slower_than_the_source_allows(request, db, kind, limit):
         remote.run(f"ALTER DATABASE {remote.name} SET {limit}; CREATE VIEW slow AS SELECT 1 AS n FROM pg_sleep(2)")
     db.attach("s", url)
     assert helpful(db, "SELECT * FROM s.slow").sqlstate == "57014"
+
+
+def test_a_web_service(db, cleanup, proxy):
+    service = cleanup(WebService(lambda _: [{"n": 1}]))
+    wire = proxy(urlsplit(service.url).port)
+    db.run(f"""CREATE SERVER s FOREIGN DATA WRAPPER vdb OPTIONS (url 'http://127.0.0.1:{wire.port}');
+               CREATE FOREIGN TABLE t (n int) SERVER s OPTIONS (templates '/t')""")
+    wire.stall()
+    assert_waits_visibly(db, "TABLE t")
+    db.run("ALTER SERVER s OPTIONS (ADD timeout '0.3')")
+    helpful(db, "TABLE t")
+    wire.refusing = True
+    wire.resume()
+    wire.cut()
+    helpful(db, "TABLE t")
+    wire.refusing = False
+    db.run("ALTER SERVER s OPTIONS (DROP timeout)")
+    for answer in [Reply(status=500), Reply(status=401), b"<html>", [{"n": "one"}]]:
+        service.answer = lambda _, answer=answer: answer
+        helpful(db, "TABLE t")
+
+
+FILES = {
+    "csv": ("t.csv", lambda path, name, value: path.write_text(f"id,{name}\n1,{value}\n2,{value}\n")),
+    "excel": ("t.xlsx", lambda path, name, value: write_xlsx(path, [["id", name], [1, value], [2, value]])),
+    "dbf": (
+        "t.dbf",
+        lambda path, name, value: write_dbf(path, [(name, "N" if value == 1 else "C", 5, 0)], [[value]]),
+    ),
+    "xml": ("t.xml", lambda path, name, value: path.write_text(f'<all><t {name}="{value}"/><t {name}="2"/></all>')),
+}
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_a_file_that_is_altered_or_gone(db, folder, kind):
+    name, write = FILES[kind]
+    write(folder / name, "n", 1)
+    (table,) = [row[0] for row in db.attach("s", f"{kind}://{folder / name}") if row[0] != "_documents"]
+    read = f'SELECT n FROM s."{table}"'
+    assert db.column(read)[0] == 1
+    write(folder / name, "n", "one")
+    helpful(db, read)
+    # An attribute that is absent is NULL.
+    if kind != "xml":
+        write(folder / name, "m", 1)
+        assert "vdb_sync" in helpful(db, read).hint
+    (folder / name).unlink()
+    helpful(db, read)

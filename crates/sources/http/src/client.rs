@@ -306,7 +306,8 @@ fn refusal(status: StatusCode, body: &[u8]) -> Error {
     match status.as_u16() {
         401 | 403 => error.with_hint("Check the user mapping's \"token\", or its \"user\" and \"password\". They are not sent to other hosts."),
         429 => error.with_hint("Lower the option \"concurrency\", or raise \"retries\"."),
-        _ => error,
+        500.. => error.with_hint("The fault is the service's. Try again later."),
+        _ => error.with_hint("Check the server's URL and the table's templates."),
     }
 }
 

@@ -52,6 +52,7 @@ impl Layout {
 
 pub(crate) fn malformed(message: String) -> Error {
     Error::new(SqlState::BAD_FILE_FORMAT, message)
+        .with_hint("Compare the table's definition with what the service now answers.")
 }
 
 pub(crate) fn no_rows_at(path: &Path) -> Error {
