@@ -152,6 +152,11 @@ def test_what_cannot_be_pushed_keeps_its_meaning(shop, sql):
     check(shop, sql)
 
 
+@pytest.mark.parametrize("rows", ["orders", "everywhere", "customer c JOIN orders o ON o.customer = c.id"])
+def test_a_volatile_group_key_is_computed_for_each_row(shop, rows):
+    check(shop, f"SELECT max(n) FROM (SELECT count(*) AS n FROM {rows} GROUP BY state || gen_random_uuid()) s")
+
+
 def test_the_genetic_optimizer_plans_key_joins(shop):
     with shop.connect() as fresh:
         fresh.run("SET geqo_threshold = 2")

@@ -311,6 +311,16 @@ def test_a_sync_leaves_a_view_that_hides_rows(db, hr):
     assert db.value("SELECT count(email) FROM hr_foreign.employee") == 0
 
 
+def test_a_view_that_a_sync_makes_anew_keeps_its_owner(db, hr):
+    db.attach("hr", hr.url, views=True)
+    owner = db.new_role().user
+    db.run(f"ALTER VIEW hr.employee OWNER TO {owner}")
+    hr.run("ALTER TABLE employee DROP hired")
+    db.run("SELECT * FROM vdb_sync('hr')")
+    assert "hired" not in db.column("SELECT attname FROM pg_attribute WHERE attrelid = 'hr.employee'::regclass")
+    assert db.value("SELECT relowner::regrole::text FROM pg_class WHERE oid = 'hr.employee'::regclass") == owner
+
+
 def test_a_refresh_refuses_an_origin_that_another_role_made(db, maker, hr):
     db.attach("hr", hr.url)
     db.run("SELECT vdb_materialize('public.pay', 'hr.salary'); SELECT vdb_detach('hr')")
