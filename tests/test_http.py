@@ -240,3 +240,16 @@ def test_mistakes_in_a_definition_are_named(db, web):
     assert '"writer"' in db.error("TABLE books")
     db.run("ALTER FOREIGN TABLE books OPTIONS (SET templates '/books', path 'items')")
     assert '"items"' in db.error("TABLE books")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count(*) FROM words JOIN books ON q = word",
+        "SELECT sum((SELECT count(*) FROM books WHERE q = word)) FROM words",
+    ],
+)
+def test_a_search_column_is_sent_however_many_values_it_has(db, web, sql):
+    web(lambda request: BOOKS[:1], "isbn text, q text", templates="/books /search?q={q}")
+    db.run("CREATE TABLE words AS SELECT g::text AS word FROM generate_series(1, 1100) g; ANALYZE words")
+    assert db.value(sql) == 1100

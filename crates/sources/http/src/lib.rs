@@ -94,7 +94,7 @@ impl Session for Service {
                 })
                 .collect(),
             distinct,
-            required: if inputs.iter().any(Vec::is_empty) {
+            required: if inputs.iter().all(Vec::is_empty) {
                 Vec::new()
             } else {
                 inputs
@@ -140,7 +140,7 @@ impl Pushdown for Templates {
 
     fn explain(&self, query: &Query) -> Option<String> {
         let (table, _) = query.plain_scan().ok()?;
-        let template = Template::choose(table, &bindings(&query.filter, None)).ok()?;
+        let template = Template::choose(table, &bindings(&query.filter, None), true).ok()?;
         Some(format!("GET {}", template.text))
     }
 }

@@ -41,10 +41,40 @@ pub(crate) fn scan(
     sink: &mut Sink<'_>,
 ) -> Result<()> {
     let (table, selected) = query.plain_scan()?;
+    let bindings = bindings(&query.filter, Some(params));
+    let best = Template::choose(table, &bindings, false)?;
+    let sparing = Template::choose(table, &bindings, true)?;
+    let unsent = |at: &usize| {
+        best.columns.contains(&selected[*at]) && !sparing.columns.contains(&selected[*at])
+    };
+    let mut unseen: Vec<_> = (0..selected.len()).filter(unsent).collect();
+    // A column that replies lack has only the values that are sent, so sparing would lose its rows.
+    let mut is_lacking = false;
+    request(client, query, sparing, bindings.clone(), &mut |batch| {
+        let is_empty = |at| (0..batch.len()).all(|row| batch.get(row, at).is_null());
+        is_lacking = unseen.drain(..).any(is_empty);
+        if is_lacking {
+            Ok(Flow::Stop)
+        } else {
+            sink(batch)
+        }
+    })?;
+    match is_lacking {
+        true => request(client, query, best, bindings, sink),
+        false => Ok(()),
+    }
+}
+
+fn request(
+    client: &Arc<Client>,
+    query: &Query,
+    template: Template,
+    bindings: Bindings,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
+    let (table, selected) = query.plain_scan()?;
     let mut options = client.options.clone();
     options.0.extend(table.options.0.clone());
-    let bindings = bindings(&query.filter, Some(params));
-    let template = Template::choose(table, &bindings)?;
     let (requests, max_requests) = (
         template.requests(&bindings),
         options.count("max_requests")?.unwrap_or(100_000),

@@ -197,7 +197,8 @@ impl Template {
         })
     }
 
-    pub(crate) fn choose(table: &Table, bindings: &Bindings) -> Result<Self> {
+    /// The best template that can be filled. If `sparing`, it gives way to one that takes far fewer requests.
+    pub(crate) fn choose(table: &Table, bindings: &Bindings, sparing: bool) -> Result<Self> {
         let templates = Self::all(table)?;
         let names = |template: &Self| -> Vec<_> {
             template
@@ -214,7 +215,7 @@ impl Template {
             .into_iter()
             .filter(|template| template.columns.iter().all(|at| bindings.contains_key(at)));
         fillable
-            .min_by_key(|template| template.requests(bindings).max(MANY_REQUESTS))
+            .min_by_key(|template| sparing.then(|| template.requests(bindings).max(MANY_REQUESTS)))
             .ok_or_else(|| {
                 let message = format!(
                     "table \"{}\" can be read only with a value for {}",
