@@ -54,3 +54,10 @@ def test_a_source_that_fails_is_reported_and_the_rest_searched(db, sources, fold
     (folder / "log.xml").write_text("<log><match")
     assert len(hits(db, "cork")) == 2
     assert any("games.match were not searched" in notice for notice in db.notices)
+
+
+def test_a_source_that_is_shown_as_views_is_searched_through_them(db, hr):
+    db.attach("hr", hr.url, views=True)
+    reader = db.new_role()
+    db.run(f"SELECT vdb_grant('{reader.user}', 'hr')")
+    assert hits(reader, "aiko") == [("hr", "employee", "name", "Aiko Tanaka")]

@@ -49,7 +49,8 @@ BEGIN
     FOR t IN
         SELECT srvname::text COLLATE "default" AS source, relname::text COLLATE "default" AS name, c.oid::regclass AS relation,
             ARRAY(SELECT name FROM vdb.columns_of(c.oid) WHERE has_column_privilege(c.oid, number, 'SELECT')) AS columns
-        FROM pg_foreign_table JOIN pg_class c ON c.oid = ftrelid JOIN pg_foreign_server s ON s.oid = ftserver
+        FROM pg_foreign_table LEFT JOIN vdb.table_views v ON v.foreign_table = ftrelid
+        JOIN pg_class c ON c.oid = coalesce(v.view, ftrelid) JOIN pg_foreign_server s ON s.oid = ftserver
         JOIN pg_foreign_data_wrapper w ON w.oid = srvfdw
         WHERE fdwname = 'vdb' AND (sources IS NULL OR srvname = ANY (sources))
             AND has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')
