@@ -341,3 +341,35 @@ def test_a_lock_timeout_of_zero_waits_for_files_too(db):
     db.attach("x", books.url, lock_timeout=0)
     db.run("BEGIN;" + books.booking("x", 1))
     assert db.connect().error("SET statement_timeout = 200;" + books.booking("x", 2)).sqlstate == "57014"
+
+
+@pytest.mark.parametrize(
+    ("statement", "names"),
+    [
+        ("INSERT INTO s.t VALUES (1, NULL), (2, 'x')", [None, "x"]),
+        ("INSERT INTO s.t VALUES (1, DEFAULT), (2, NULL), (3, nullif('x', 'x')), (4, 'x')", ["n/a", None, None, "x"]),
+        ("SELECT 1; INSERT INTO s.t (name, id) VALUES (NULL, 1), (default, 2) ON CONFLICT DO NOTHING", [None, "n/a"]),
+        ("PREPARE p (text) AS INSERT INTO s.t VALUES (1, $1), (2, DEFAULT); EXECUTE p (NULL)", [None, "n/a"]),
+        ("DO $$ DECLARE v text; BEGIN INSERT INTO s.t VALUES (1, DEFAULT), (2, v); END $$", ["n/a", None]),
+        (
+            """WITH first AS (INSERT INTO s.t VALUES (1, DEFAULT), (2, NULL))
+               INSERT INTO s.t VALUES (3, NULL), (4, DEFAULT)""",
+            ["n/a", None, None, "n/a"],
+        ),
+    ],
+)
+def test_default_and_null_differ_in_a_list_of_rows(db, sqlite, statement, names):
+    sqlite.run("CREATE TABLE t (id int PRIMARY KEY, name varchar(20) DEFAULT 'n/a')")
+    db.attach("s", sqlite.url)
+    db.run("ALTER FOREIGN TABLE s.t ALTER name TYPE varchar(20)")
+    db.run(statement)
+    assert sqlite.column("SELECT name FROM t ORDER BY id") == names
+
+
+@pytest.mark.parametrize("ending", ["", "ON CONFLICT DO NOTHING"])
+def test_a_row_outside_its_partition_is_refused(db, mariadb, ending):
+    mariadb.run("CREATE TABLE low (id int PRIMARY KEY)")
+    db.attach("s", mariadb.url)
+    db.run("""CREATE TABLE whole (id int NOT NULL) PARTITION BY RANGE (id);
+              ALTER TABLE whole ATTACH PARTITION s.low FOR VALUES FROM (0) TO (10)""")
+    assert db.error(f"INSERT INTO s.low VALUES (1), (10) {ending}").sqlstate == "23514"

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import wait_until
 from test_xml import attach, people
 
 STAFF = """<?xml version='1.0' encoding='UTF-8'?>
@@ -345,3 +346,57 @@ def test_one_transaction_writes_several_sources_in_a_folder(db, folder):
     through_both = "DELETE FROM a.person WHERE id = 'p0'; DELETE FROM x.person WHERE id = 'p1'"
     assert "through another source" in db.error(through_both)
     assert db.value("SELECT count(*) FROM x.person") == 4
+
+
+def test_a_row_finds_its_parent_after_waiting_for_another_writer(db, folder):
+    attach(db, folder, {"d.xml": "<d><c n='1'><p>1</p><p>2</p></c><c n='2'/><c n='3'/><c n='4'/><c n='5'/></d>"})
+    other = db.connect()
+    db.run("BEGIN; DELETE FROM x.c WHERE n = 1")
+    with ThreadPoolExecutor() as pool:
+        insert = pool.submit(other.run, "INSERT INTO x.p (value, _parent) SELECT 3, _id FROM x.c WHERE n = 2")
+        watcher = db.connect()
+        wait_until(
+            lambda: watcher.value(
+                "SELECT count(*) FROM pg_stat_activity WHERE query ~ '^INSERT INTO x.p' AND wait_event_type = 'Extension'"
+            )
+        )
+        db.run("COMMIT")
+        insert.result()
+    assert db.column("SELECT n FROM x.c JOIN x.p ON p._parent = c._id") == [2]
+
+
+def test_a_new_document_with_a_name_that_its_encoding_lacks_is_refused(db, folder):
+    attach(db, folder, {"d.xml": "<d/>"})
+    content = """<?xml version="1.0" encoding="ISO-8859-1"?><r><a 名="1"/></r>"""
+    assert "new.xml" in db.error("INSERT INTO x._documents VALUES ('new.xml', %s)", content)
+    assert not (folder / "new.xml").exists()
+
+
+@pytest.mark.parametrize(
+    ("before", "paths", "assignments", "after"),
+    [
+        ("<r>t\n  <b>1</b></r>", ["text()", "b"], "a = 'x', b = NULL", "<r>x</r>"),
+        ("<r><a/><a><b>1</b></a></r>", ["@a", "a/b"], "b = NULL", "<r><a/><a></a></r>"),
+        ("<r><a/><a b='1'/></r>", ["@a", "a/@b"], "b = NULL", "<r><a/><a/></r>"),
+    ],
+)
+def test_null_removes_what_a_path_reads(db, folder, before, paths, assignments, after):
+    attach(db, folder, {"d.xml": before})
+    columns = ", ".join(f"{name} text OPTIONS (path '{path}')" for name, path in zip("ab", paths, strict=True))
+    db.run(f"CREATE FOREIGN TABLE t ({columns}) SERVER x OPTIONS (path '/r'); UPDATE t SET {assignments}")
+    assert ET.canonicalize((folder / "d.xml").read_text()) == ET.canonicalize(after)
+
+
+def test_rows_without_ids_are_each_changed_once_across_batches(db, folder):
+    attach(db, folder, {"d.xml": "<d>" + "".join(f"<i n='{n}' pad='{'x' * 500}'/>" for n in range(4000)) + "</d>"})
+    db.run(
+        "CREATE FOREIGN TABLE t (n int OPTIONS (path '@n'), pad text OPTIONS (path '@pad')) SERVER x OPTIONS (path '//i')"
+    )
+    db.run("UPDATE t SET n = n + 1")
+    assert db.column("SELECT n FROM t") == list(range(1, 4001))
+
+
+def test_a_filter_sees_text_as_its_column_trims_it(db, folder):
+    attach(db, folder, {"d.xml": "<d><c>ab  </c></d>"})
+    db.run("CREATE FOREIGN TABLE t (c varchar(2) OPTIONS (path 'c')) SERVER x OPTIONS (path '/d')")
+    assert db.column("SELECT c FROM t WHERE c = 'ab'") == db.column("SELECT c FROM t") == ["ab"]

@@ -52,6 +52,8 @@ pub struct Modify {
     part: Option<Rc<Part>>,
     /// For each column, whether the statement sets it.
     set: Vec<bool>,
+    /// The positions of those that the current row leaves to their defaults all the same.
+    left_out: Vec<usize>,
     /// The columns to send of the current row.
     shape: Vec<usize>,
     triggered: bool,
@@ -69,8 +71,14 @@ impl Modify {
         txn::check_writable(&link.source)?;
         let remote = link.table(request.table)?;
         let attributes = &remote.definition.attributes;
+        let hold = link.hold_for_writing();
+        // The ids that the statement reads must be those of the documents that it then writes.
+        if link.source.driver.has_documents() {
+            hold.begin()?;
+            txn::begin_write(&link)?;
+        }
         Ok(Self {
-            hold: link.hold_for_writing(),
+            hold,
             target: Rc::new(Target {
                 table: Arc::clone(&remote.table),
                 layout: Layout::of(&remote.table),
@@ -84,6 +92,7 @@ impl Modify {
                 .iter()
                 .map(|attribute| request.columns.contains(&attribute.number))
                 .collect(),
+            left_out: Vec::new(),
             shape: Vec::new(),
             triggered: request.triggered,
             seen: request.joined.then(|| Seen::new(backend::cache_dir())),
@@ -108,6 +117,14 @@ impl Modify {
             && !self.target.returning
             && !self.triggered
             && !self.set.is_empty()
+    }
+
+    /// Has the next row take the source's defaults for these attributes.
+    pub fn leave_out(&mut self, attributes: &[i16]) {
+        self.left_out = attributes
+            .iter()
+            .filter_map(|&number| self.remote.position(number))
+            .collect();
     }
 
     /// Writes a row, at once if PostgreSQL needs to know the outcome.
@@ -174,7 +191,7 @@ impl Modify {
             }
         };
         let sent = |&at: &usize| match self.target.operation {
-            Operation::Insert => self.set[at] || !new[at].is_null(),
+            Operation::Insert => self.set[at] && !self.left_out.contains(&at) || !new[at].is_null(),
             Operation::Update => self.set[at] || self.triggered && new[at] != old[at],
             Operation::Delete => false,
         };

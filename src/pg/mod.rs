@@ -11,6 +11,7 @@ pub mod call;
 pub mod catalog;
 pub mod datum;
 pub mod ddl;
+mod defaults;
 pub mod describe;
 pub mod error;
 mod executor;

@@ -12,6 +12,7 @@ use vdb_commit::record::Operation;
 use vdb_model::{Batch, Value};
 
 use super::datum::{Builder, Reader, Scratch};
+use super::defaults::Defaults;
 use super::types::PgType;
 use super::{OrRaise, backend, list, node, planner};
 use crate::fdw::modify::{self, Modify, Request, Written};
@@ -38,6 +39,7 @@ pub(super) fn register(routine: &mut pg_sys::FdwRoutine) {
 /// A running write to one table. The executor's memory owns it.
 struct State {
     modify: Modify,
+    defaults: Option<Defaults>,
     /// For each column: its place in a tuple, and how to read and build it.
     columns: Vec<(usize, Reader, Builder)>,
     /// The junk columns with the old row and its ordinal, or 0.
@@ -95,41 +97,13 @@ unsafe extern "C-unwind" fn plan(
     }
 }
 
-/// The attributes to which an insert gives values. In a list of rows, the rewriter has turned
-/// `DEFAULT` into NULL for want of a local default; such a column counts as left out.
+/// The attributes to which an insert gives values.
 unsafe fn given_columns(query: &pg_sys::Query) -> Vec<i16> {
-    unsafe {
-        let is_null = |node: *mut pg_sys::Node| {
-            (*node).type_ == NodeTag::T_Const && (*node.cast::<pg_sys::Const>()).constisnull
-        };
-        // A NULL that the user wrote has a place in the statement's text.
-        let is_default =
-            |node: *mut pg_sys::Node| is_null(node) && (*node.cast::<pg_sys::Const>()).location < 0;
-        let tables = list::items::<pg_sys::RangeTblEntry>(query.rtable);
-        let from_values = |node: *mut pg_sys::Node| {
-            let var = node
-                .cast::<pg_sys::Var>()
-                .as_ref()
-                .filter(|_| (*node).type_ == NodeTag::T_Var)?;
-            let table = &**tables.get((var.varno as usize).checked_sub(1)?)?;
-            let cell = |row| {
-                list::cells(row)[var.varattno as usize - 1]
-                    .ptr_value
-                    .cast::<pg_sys::Node>()
-            };
-            let rows = list::items::<List>(table.values_lists).into_iter();
-            let cells: Vec<_> = rows.map(|row| cell(row.cast_const())).collect();
-            Some(
-                cells.iter().any(|&c| is_default(c))
-                    && cells.iter().all(|&c| is_default(c) || !is_null(c)),
-            )
-        };
-        let entries = list::items::<pg_sys::TargetEntry>(query.targetList);
-        let given = entries
-            .iter()
-            .filter(|&&entry| from_values((*entry).expr.cast()) != Some(true));
-        given.map(|&entry| (*entry).resno).collect()
-    }
+    let entries = unsafe { list::items::<pg_sys::TargetEntry>(query.targetList) };
+    entries
+        .into_iter()
+        .map(|entry| unsafe { (*entry).resno })
+        .collect()
 }
 
 #[pg_guard]
@@ -155,6 +129,9 @@ unsafe extern "C-unwind" fn begin(
             _ => (Operation::Delete, Vec::new()),
         };
         start(node, target, operation, columns, bulk);
+        if operation == Operation::Insert {
+            (*(*target).ri_FdwState.cast::<State>()).defaults = Defaults::of(&(*node).ps);
+        }
     }
 }
 
@@ -289,6 +266,7 @@ unsafe fn start(
                     .map(column)
                     .collect(),
                 modify,
+                defaults: None,
                 whole_row: junk(c"wholerow"),
                 ordinal: junk(c"ctid"),
                 datums: vec![Datum::null(); width],
@@ -401,13 +379,11 @@ unsafe extern "C-unwind" fn write(
         state.forget_row();
         let operation = state.modify.operation();
         if operation != Operation::Delete {
-            // PostgreSQL leaves a foreign partition's bounds unchecked, but prunes by them.
-            let routed =
-                operation == Operation::Insert && !(*target).ri_RootResultRelInfo.is_null();
-            if (*(*(*target).ri_RelationDesc).rd_rel).relispartition && !routed {
-                pg_sys::ExecPartitionCheck(target, slot, estate, true);
-            }
+            check_partition(estate, target, slot, operation);
             state.read_new(slot);
+        }
+        if let Some(defaults) = &state.defaults {
+            state.modify.leave_out(defaults.current());
         }
         let ordinal = match operation {
             Operation::Insert => 0,
@@ -426,18 +402,35 @@ unsafe extern "C-unwind" fn write(
     }
 }
 
+/// PostgreSQL leaves a foreign partition's bounds unchecked, but prunes by them.
+unsafe fn check_partition(
+    estate: *mut EState,
+    target: *mut ResultRelInfo,
+    slot: *mut TupleTableSlot,
+    operation: Operation,
+) {
+    unsafe {
+        let routed = operation == Operation::Insert && !(*target).ri_RootResultRelInfo.is_null();
+        if (*(*(*target).ri_RelationDesc).rd_rel).relispartition && !routed {
+            pg_sys::ExecPartitionCheck(target, slot, estate, true);
+        }
+    }
+}
+
 /// vdb gathers rows by itself, and takes PostgreSQL's batches only where it must count them.
 #[pg_guard]
 unsafe extern "C-unwind" fn batch_size(target: *mut ResultRelInfo) -> c_int {
     match unsafe { (*target).ri_FdwState.cast::<State>().as_ref() } {
-        Some(state) if state.modify.counts_in_batches() => CONFLICT_BATCH,
+        Some(state) if state.modify.counts_in_batches() && state.defaults.is_none() => {
+            CONFLICT_BATCH
+        }
         _ => 1,
     }
 }
 
 #[pg_guard]
 unsafe extern "C-unwind" fn insert_batch(
-    _estate: *mut EState,
+    estate: *mut EState,
     target: *mut ResultRelInfo,
     slots: *mut *mut TupleTableSlot,
     _inputs: *mut *mut TupleTableSlot,
@@ -447,6 +440,7 @@ unsafe extern "C-unwind" fn insert_batch(
         let state = &mut *(*target).ri_FdwState.cast::<State>();
         for at in 0..*count as usize {
             state.forget_row();
+            check_partition(estate, target, *slots.add(at), Operation::Insert);
             state.read_new(*slots.add(at));
             state.modify.gather(&[], &state.new).or_raise();
         }

@@ -161,7 +161,7 @@ impl Session for BaseXSession {
     }
 
     fn begin_statement(&mut self, statement: &Statement) -> Result<()> {
-        self.editor.settle(&mut self.database)?;
+        self.editor.begin_statement(&mut self.database)?;
         (self.database.listing, self.database.keeps_state) =
             (None, statement.isolation != Isolation::ReadCommitted);
         Ok(())

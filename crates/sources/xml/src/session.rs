@@ -225,7 +225,7 @@ impl Session for FolderSession {
     }
 
     fn begin_statement(&mut self, statement: &Statement) -> Result<()> {
-        self.editor.settle(&mut self.view)?;
+        self.editor.begin_statement(&mut self.view)?;
         (self.single_scan, self.view.keeps_snapshot) = (
             statement.single_scan,
             statement.isolation != Isolation::ReadCommitted,
@@ -329,8 +329,7 @@ impl Writer for FolderSession {
         if self.lock.is_none() {
             self.lock = Some(self.view.folder.lock(self.lock_timeout)?);
         }
-        // The writer that held the lock may have committed.
-        self.end_statement()
+        Ok(())
     }
 
     fn apply(&mut self, table: &Table, change: Change<'_>, _returning: bool) -> Result<Outcome> {

@@ -310,19 +310,28 @@ impl Writing<'_> {
             layout.parents.clone(),
             &layout.fields,
         );
-        self.scan(&scan, None, &mut |batch, at| {
-            if let Some(row) = sought
-                .get_mut(&row_key(&layout.fields, batch.row(at).skip(3)))
-                .and_then(Vec::pop)
-            {
-                found[row] = batch
-                    .get(at, 0)
-                    .as_str()
-                    .map(str::to_owned)
-                    .zip(batch.get(at, 1).as_int());
+        // One that the statement has changed already may now look like another, so it is the last choice.
+        let mut located = std::mem::take(&mut self.editor.located);
+        for again in [false, true] {
+            if found.contains(&None) {
+                self.scan(&scan, None, &mut |batch, at| {
+                    let id = batch
+                        .get(at, 1)
+                        .as_int()
+                        .filter(|id| again == located.contains(id));
+                    if id.is_some()
+                        && let Some(row) = sought
+                            .get_mut(&row_key(&layout.fields, batch.row(at).skip(3)))
+                            .and_then(Vec::pop)
+                    {
+                        found[row] = batch.get(at, 0).as_str().map(str::to_owned).zip(id);
+                    }
+                    Flow::Continue
+                })?;
             }
-            Flow::Continue
-        })?;
+        }
+        located.extend(found.iter().flatten().map(|(_, id)| id));
+        self.editor.located = located;
         if found.contains(&None) {
             return Err(Error::unsupported(format!(
                 "cannot find the rows of table \"{}\" by their values",

@@ -26,6 +26,7 @@ impl Writing<'_> {
             };
         }
         let plain = merge::create(&self.collection.place(), name, text)?;
+        plain.count_elements(&self.collection.place())?;
         self.editor.put(self.collection, name, Some(plain))?;
         Ok(true)
     }

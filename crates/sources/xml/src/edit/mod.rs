@@ -11,7 +11,7 @@ mod outline;
 mod render;
 mod rows;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use vdb_model::write::ChangedFile;
@@ -92,6 +92,8 @@ pub struct Editor {
     drafts: Drafts,
     savepoints: Vec<(u32, Drafts)>,
     pending: Option<Pending>,
+    /// The ids of the rows that the statement has found by their values.
+    located: HashSet<i64>,
     /// Counts the versions made, and never goes back.
     revisions: u64,
     grammars: Grammars,
@@ -124,9 +126,15 @@ impl Editor {
         self.pending.is_none()
     }
 
+    /// Carries out what the last statement left waiting.
+    pub fn begin_statement(&mut self, collection: &mut dyn Collection) -> Result<()> {
+        self.located = HashSet::new();
+        self.settle(collection)
+    }
+
     /// Forgets all changes.
     pub fn clear(&mut self) {
-        (self.drafts, self.savepoints, self.pending) = Default::default();
+        (self.drafts, self.savepoints, self.pending, self.located) = Default::default();
         self.grammars.forget();
     }
 

@@ -78,9 +78,11 @@ pub(super) fn edits(outline: &Outline, text: &str) -> Result<Vec<Edit>> {
     edits.sort_by_key(|edit| (edit.splice.range.start, edit.splice.range.end));
     // What lies in a part that is replaced goes with it.
     let mut done = 0;
-    edits.retain(|edit| {
-        let outside = edit.splice.range.start >= done;
-        done = done.max(edit.splice.range.end);
+    edits.retain_mut(|edit| {
+        let range = &mut edit.splice.range;
+        // A removal begins with the blanks before the element, which may be in replaced text.
+        let outside = range.start >= done || range.end > done;
+        (range.start, done) = (range.start.max(done), done.max(range.end));
         outside
     });
     Ok(edits)

@@ -226,10 +226,26 @@ impl Changer<'_> {
         }
     }
 
-    fn find(&self, from: ElementId, steps: &[Step]) -> Option<ElementId> {
-        steps
+    /// The first element that holds what `path` takes.
+    fn find(&self, from: ElementId, path: &Path) -> Option<ElementId> {
+        let step = |found: Vec<ElementId>, step| {
+            found
+                .into_iter()
+                .flat_map(|at| self.select(at, step))
+                .collect()
+        };
+        let holds = |&id: &ElementId| match &path.take {
+            Take::Attribute(test) => self.outline.elements[id]
+                .attributes
+                .iter()
+                .any(|a| names_attribute(test, &a.name)),
+            _ => true,
+        };
+        path.steps
             .iter()
-            .try_fold(from, |at, step| self.select(at, step).first().copied())
+            .fold(vec![from], step)
+            .into_iter()
+            .find(holds)
     }
 
     /// The element that `steps` lead to, made if it is missing.
@@ -366,16 +382,7 @@ impl Changer<'_> {
 
     /// The path of `field` that has a value in `row`, or else its first.
     fn path_of<'f>(&self, row: ElementId, field: &'f Field) -> Option<&'f Path> {
-        let has_value = |path: &&Path| {
-            self.find(row, &path.steps)
-                .is_some_and(|id| match &path.take {
-                    Take::Attribute(test) => self.outline.elements[id]
-                        .attributes
-                        .iter()
-                        .any(|a| names_attribute(test, &a.name)),
-                    _ => true,
-                })
-        };
+        let has_value = |path: &&Path| self.find(row, path).is_some();
         field
             .paths()
             .iter()
@@ -390,7 +397,7 @@ impl Changer<'_> {
             let Some(path) = self.path_of(row, &layout.fields[*column]) else {
                 continue;
             };
-            let id = match (value, self.find(row, &path.steps)) {
+            let id = match (value, self.find(row, path)) {
                 (Some(_), _) => self.reach(row, &path.steps)?,
                 (None, Some(id)) => id,
                 (None, None) => continue,
@@ -419,7 +426,7 @@ impl Changer<'_> {
         let path = self
             .path_of(row, field)
             .filter(|path| path.take == Take::Element && path.steps.iter().all(is_definite));
-        let Some(id) = path.and_then(|path| self.find(row, &path.steps)) else {
+        let Some(id) = path.and_then(|path| self.find(row, path)) else {
             return Ok(());
         };
         let can_nil = self.can_nil;

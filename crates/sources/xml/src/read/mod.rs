@@ -44,8 +44,12 @@ impl Scan {
         scan.for_writing = query.lock.is_some();
         scan.wanted.conditions = filter::conditions(&query.filter, params);
         // A document may give more digits, or blanks, than such a column keeps.
-        let is_kept_whole =
-            |ty: &Type| !matches!(ty.base(), Type::Numeric(Some(_)) | Type::Char(_));
+        let is_kept_whole = |ty: &Type| {
+            !matches!(
+                ty.base(),
+                Type::Numeric(Some(_)) | Type::Char(_) | Type::Varchar(_)
+            )
+        };
         scan.wanted
             .conditions
             .retain(|condition| is_kept_whole(&table.columns[condition.column].ty));
