@@ -211,6 +211,32 @@ def test_a_table_under_row_security_is_not_read_ahead(shop, security, scans):
         shop.run("ROLLBACK")
 
 
+def test_rows_that_row_security_hides_are_not_announced_to_a_subquery(shop):
+    shop.run("""
+        BEGIN; CREATE ROLE zoned; SELECT vdb_grant('zoned', 'remote'), vdb_grant('zoned', 'other');
+        CREATE TABLE guarded (LIKE remote.orders) PARTITION BY RANGE (id);
+        ALTER TABLE guarded ATTACH PARTITION remote.orders DEFAULT;
+        CREATE POLICY own ON guarded USING (md5(id::text) = md5('1')); ALTER TABLE guarded ENABLE ROW LEVEL SECURITY;
+        GRANT SELECT ON guarded TO zoned; SET LOCAL ROLE zoned""")
+    try:
+        sql = "SELECT (SELECT count(*) FROM other.lines2 l WHERE l.orders = g.id) FROM guarded g WHERE id < 100"
+        plan = shop.plan(sql, "ANALYZE, VERBOSE")
+    finally:
+        shop.run("ROLLBACK")
+    assert re.findall(r"Remote Rows: (\d+)", plan) == ["100", "1"]
+
+
+def test_an_insert_reads_ahead_too(shop):
+    shop.run("SET search_path = remote, public; CREATE TEMP TABLE prices (price numeric)")
+    plan = shop.plan(f"INSERT INTO prices SELECT {LAST} FROM customer c WHERE zone < 40", "ANALYZE, VERBOSE")
+    assert int(re.findall(r"Round Trips: (\d+)", plan)[0]) < 15
+
+
+def test_case_spares_an_expression_of_the_outer_row(shop):
+    inner = "SELECT count(*) FROM orders WHERE id < 9 AND CASE WHEN c.id = 0 THEN id ELSE id + 100 / c.id END > 5"
+    check(shop, f"SELECT ({inner}) FROM customer c WHERE c.id < 3")
+
+
 def test_a_correlated_subquery_without_an_index_reads_the_table_a_few_times_at_most(shop):
     sql = "SELECT id, ARRAY(SELECT price FROM lines2 l WHERE l.n = c.id AND price > 12) FROM customer c"
     assert check(shop, sql)[1] <= 8

@@ -23,6 +23,8 @@ pub struct ScanPlan {
     pub brief: bool,
     /// The parameters that come from an outer row.
     pub correlated: Vec<usize>,
+    /// Whether row security may drop rows after they have come from the source.
+    pub hides_rows: bool,
     /// The cost of one run; of one value among a list for those parameters; and of all values.
     pub run_cost: f64,
     pub value_cost: f64,

@@ -300,7 +300,17 @@ impl Request {
                 .iter()
                 .filter_map(|clause| joined_column(clause, member.alias))
                 .collect();
-            let lookup = cost::lookup(&member.remote, member.rows, &known)?;
+            let mut lookup = cost::lookup(&member.remote, member.rows, &known)?;
+            // A sample undercounts values that lie together, but this side may hold them as its key.
+            for clause in on
+                .iter()
+                .filter(|clause| joined_column(clause, member.alias).is_some())
+            {
+                let values =
+                    |own: &Member| cost::distinct(&own.remote, joined_column(clause, own.alias)?);
+                let values = self.members.iter().find_map(values).unwrap_or(1.0);
+                lookup.rows = lookup.rows.min(member.rows / values).max(1.0);
+            }
             Some(lookup.cost() + lookup.rows * member.follow?)
         };
         other.members.iter().filter_map(through).reduce(f64::min)

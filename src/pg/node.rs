@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::rc::Rc;
 
-use pgrx::PgMemoryContexts;
 use pgrx::pg_sys::{self, List, Node, NodeTag};
+use pgrx::{PgMemoryContexts, pg_guard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -59,6 +59,31 @@ pub unsafe fn copy<T>(node: *mut T) -> *mut T {
 /// Both are null or nodes.
 pub unsafe fn equal<A, B>(a: *mut A, b: *mut B) -> bool {
     unsafe { pg_sys::equal(a.cast(), b.cast()) }
+}
+
+/// The nodes of one kind within an expression or a list of them.
+///
+/// # Safety
+/// As [`cast`].
+pub unsafe fn all<T>(within: *mut impl Sized, tag: NodeTag) -> Vec<*mut T> {
+    #[pg_guard]
+    unsafe extern "C-unwind" fn collect(node: *mut Node, search: *mut c_void) -> bool {
+        // SAFETY: `search` is the pair below.
+        unsafe {
+            let (tag, found) = &mut *search.cast::<(NodeTag, Vec<*mut Node>)>();
+            found.extend(cast::<Node>(node, *tag).map(|_| node));
+            pg_sys::expression_tree_walker(node, Some(collect), search)
+        }
+    }
+    let mut search = (tag, Vec::<*mut Node>::new());
+    unsafe {
+        pg_sys::expression_tree_walker(
+            list::of([within]).cast(),
+            Some(collect),
+            (&raw mut search).cast(),
+        )
+    };
+    search.1.into_iter().map(<*mut Node>::cast).collect()
 }
 
 /// Keeps a value until the current memory context goes, even by an error.

@@ -1,11 +1,10 @@
 //! Finds the values that a correlated scan will be given, where they come from a local table, by
 //! reading that table a second time. They are only a hint: any other value still gets its answer.
 
-use std::ffi::c_void;
 use std::ptr::null_mut;
 
+use pgrx::PgMemoryContexts;
 use pgrx::pg_sys::{self, EState, Node, NodeTag, Plan, Var};
-use pgrx::{PgMemoryContexts, pg_guard};
 use vdb_model::Value;
 
 use super::subplans::{argument, unlabelled};
@@ -32,12 +31,29 @@ impl Origin {
             let statement = (*state).es_plannedstmt.as_ref()?;
             let mut plans = list::items::<Plan>(statement.subplans);
             plans.push(statement.planTree);
+            // Every scan under a node that locks or changes rows depends on its parameter for rechecks.
+            let mut rechecks = Vec::new();
             while let Some(plan) = plans.pop() {
                 if plan.is_null() {
                     continue;
                 }
+                match (*plan).type_ {
+                    NodeTag::T_ModifyTable => {
+                        rechecks.push((*plan.cast::<pg_sys::ModifyTable>()).epqParam)
+                    }
+                    NodeTag::T_LockRows => {
+                        rechecks.push((*plan.cast::<pg_sys::LockRows>()).epqParam)
+                    }
+                    _ => {}
+                }
                 if let Some(value) = supplied(plan, id) {
-                    return Self::trace(state, plan, value);
+                    return Self::trace(state, plan, value).filter(|origin| {
+                        let scan = &*origin.scan;
+                        !scan.parallel_aware
+                            && list::members(scan.extParam)
+                                .iter()
+                                .all(|id| rechecks.contains(id))
+                    });
                 }
                 plans.extend([(*plan).lefttree, (*plan).righttree, subquery(plan)]);
             }
@@ -53,8 +69,7 @@ impl Origin {
                 | NodeTag::T_IndexScan
                 | NodeTag::T_IndexOnlyScan
                 | NodeTag::T_BitmapHeapScan => {
-                    let alone = !(*plan).parallel_aware && (*plan).extParam.is_null();
-                    return alone.then_some(Self {
+                    return Some(Self {
                         state,
                         scan: plan,
                         column,
@@ -164,24 +179,11 @@ unsafe fn supplied(plan: *mut Plan, id: i32) -> Option<*mut Node> {
 }
 
 unsafe fn subplans_of(plan: *mut Plan) -> Vec<*mut pg_sys::SubPlan> {
-    #[pg_guard]
-    unsafe extern "C-unwind" fn collect(node: *mut Node, found: *mut c_void) -> bool {
-        // SAFETY: `found` is the vector below.
-        unsafe {
-            if node::cast::<pg_sys::SubPlan>(node, NodeTag::T_SubPlan).is_some() {
-                (*found.cast::<Vec<*mut Node>>()).push(node);
-            }
-            pg_sys::expression_tree_walker(node, Some(collect), found)
-        }
-    }
     unsafe {
         let mut expressions = vec![(*plan).targetlist, (*plan).qual];
         if let NodeTag::T_NestLoop | NodeTag::T_HashJoin | NodeTag::T_MergeJoin = (*plan).type_ {
             expressions.push((*plan.cast::<pg_sys::Join>()).joinqual);
         }
-        let mut found = Vec::<*mut pg_sys::SubPlan>::new();
-        let all = list::of(expressions).cast();
-        pg_sys::expression_tree_walker(all, Some(collect), (&raw mut found).cast());
-        found
+        node::all(list::of(expressions), NodeTag::T_SubPlan)
     }
 }

@@ -191,7 +191,9 @@ impl State {
         while let Some(batch) = self.scan.next_batch()? {
             if !batch.is_empty() {
                 (self.batch, self.next_row) = (batch, 0);
-                unsafe { super::subplans::announce(node, |position| self.column(position)) };
+                if !self.scan.plan.hides_rows {
+                    unsafe { super::subplans::announce(node, |position| self.column(position)) };
+                }
                 return Ok(true);
             }
         }

@@ -181,6 +181,14 @@ unsafe fn leaves<T>(node: *mut T, aggregates: bool) -> Vec<*mut Node> {
     unsafe { list::items(pg_sys::pull_var_clause(node.cast(), flags as i32)) }
 }
 
+unsafe fn comes_from_outer_row(expr: *mut Node) -> bool {
+    let is_outer =
+        |param: *mut pg_sys::Param| unsafe { (*param).paramkind } == pg_sys::ParamKind::PARAM_EXEC;
+    unsafe { super::node::all(expr, pg_sys::NodeTag::T_Param) }
+        .into_iter()
+        .any(is_outer)
+}
+
 unsafe fn clauses(conditions: &[*mut RestrictInfo]) -> *mut pg_sys::List {
     list::of(
         conditions

@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, List, Node, NodeTag, Path, PlannerInfo, RelOptInfo};
 use vdb_model::{Expr, Result};
 
 use super::translate::Translator;
-use super::{Relation, clauses, leaves, relation};
+use super::{Relation, clauses, comes_from_outer_row, leaves, relation};
 use crate::fdw::cost;
 use crate::fdw::plan::{Output, ScanPlan};
 use crate::fdw::request::Request;
@@ -16,6 +16,10 @@ use crate::pg::{OrRaise, list, node};
 
 /// More than any plan that can run costs.
 const IMPOSSIBLE: f64 = 1e10;
+
+/// Makes a join send its keys to a table that takes given values, since a column may have no others.
+/// It stays below the cost at which PostgreSQL compiles a plan.
+const WITHOUT_KEYS: f64 = 50_000.0;
 
 /// What a foreign path would ask of its source.
 #[derive(Clone)]
@@ -105,6 +109,8 @@ impl Scan {
                 .any(|member| !member.remote.statistics.required.is_empty());
             let penalty = if restricted && self.keyed().check_required().is_err() {
                 IMPOSSIBLE
+            } else if restricted && self.keys.is_empty() {
+                WITHOUT_KEYS
             } else {
                 0.0
             };
@@ -202,10 +208,6 @@ pub unsafe extern "C-unwind" fn plan(
     unsafe { make_plan(root, rel, &*path, targets, conditions) }.or_raise()
 }
 
-unsafe fn comes_from_outer_row(expr: *mut Node) -> bool {
-    unsafe { !pg_sys::pull_paramids(expr.cast()).is_null() }
-}
-
 unsafe fn make_plan(
     root: *mut PlannerInfo,
     rel: *mut RelOptInfo,
@@ -279,6 +281,7 @@ unsafe fn make_plan(
             correlated: (0..request.params.len())
                 .filter(|&at| comes_from_outer_row(request.params[at].node))
                 .collect(),
+            hides_rows: (*root).qual_security_level > 0 && !scan.local.is_empty(),
             run_cost: request.cost(outputs.len()),
             value_cost: request.listed_cost(),
             all_cost: request.unfiltered_cost(),

@@ -21,6 +21,8 @@ pub struct Translator<'a> {
     root: *mut pg_sys::PlannerInfo,
     request: &'a mut Request,
     depth: usize,
+    /// Whether PostgreSQL evaluates the expression only under a condition.
+    guarded: bool,
 }
 
 /// # Safety
@@ -72,6 +74,7 @@ impl<'a> Translator<'a> {
             root,
             request,
             depth: 0,
+            guarded: false,
         }
     }
 
@@ -134,6 +137,14 @@ impl<'a> Translator<'a> {
         let expr = unsafe { self.node(node) };
         self.depth -= 1;
         expr
+    }
+
+    /// Runs `translate` on operands that a condition may spare from being evaluated.
+    fn guarded<T>(&mut self, translate: impl FnOnce(&mut Self) -> T) -> T {
+        let before = std::mem::replace(&mut self.guarded, true);
+        let result = translate(self);
+        self.guarded = before;
+        result
     }
 
     fn exprs(&mut self, nodes: *mut pg_sys::List) -> Option<Vec<Expr>> {
@@ -206,7 +217,8 @@ impl<'a> Translator<'a> {
                     ))
                 }
                 NodeTag::T_CoalesceExpr => {
-                    let args = self.exprs((*node.cast::<pg_sys::CoalesceExpr>()).args)?;
+                    let args = self
+                        .guarded(|this| this.exprs((*node.cast::<pg_sys::CoalesceExpr>()).args))?;
                     Some(Expr::Call {
                         function: Function::Coalesce,
                         args,
@@ -218,20 +230,22 @@ impl<'a> Translator<'a> {
                         .cast::<pg_sys::CaseExpr>()
                         .as_ref()
                         .filter(|case| case.arg.is_null())?;
-                    let branch = |when: *mut pg_sys::CaseWhen| {
-                        Some((
-                            self.expr((*when).expr.cast())?,
-                            self.expr((*when).result.cast())?,
-                        ))
-                    };
-                    let branches = list::items(case.args)
-                        .into_iter()
-                        .map(branch)
-                        .collect::<Option<_>>()?;
-                    Some(Expr::Case {
-                        branches,
-                        otherwise: Box::new(self.expr(case.defresult.cast())?),
-                        ty,
+                    self.guarded(|this| {
+                        let branch = |when: *mut pg_sys::CaseWhen| {
+                            Some((
+                                this.expr((*when).expr.cast())?,
+                                this.expr((*when).result.cast())?,
+                            ))
+                        };
+                        let branches = list::items(case.args)
+                            .into_iter()
+                            .map(branch)
+                            .collect::<Option<_>>()?;
+                        Some(Expr::Case {
+                            branches,
+                            otherwise: Box::new(this.expr(case.defresult.cast())?),
+                            ty,
+                        })
                     })
                 }
                 _ => None,
@@ -239,11 +253,13 @@ impl<'a> Translator<'a> {
         }
     }
 
-    /// Makes a parameter of an expression whose value is the same for all rows.
+    /// Makes a parameter of an expression whose value is the same for all rows. That is computed
+    /// before the scan, where an outer row's value could make a guarded one fail.
     unsafe fn param(&mut self, node: *mut Node, is_list: bool) -> Option<usize> {
         unsafe {
             let constant = (*node).type_ == NodeTag::T_Param
-                || super::leaves(node, true).is_empty()
+                || !(self.guarded && super::comes_from_outer_row(node))
+                    && super::leaves(node, true).is_empty()
                     && pg_sys::pull_varnos(self.root, node).is_null()
                     && !pg_sys::contain_volatile_functions(node)
                     && !pg_sys::contain_subplans(node);
@@ -268,7 +284,7 @@ impl<'a> Translator<'a> {
         }
         let args = entries
             .into_iter()
-            .map(|entry| self.expr(unsafe { (*entry).expr.cast() }));
+            .map(|entry| self.guarded(|this| this.expr(unsafe { (*entry).expr.cast() })));
         let mut args = args.collect::<Option<Vec<_>>>()?;
         if !aggregate.aggorder.is_null() || !collation::is_deterministic(aggregate.inputcollid) {
             return None;
