@@ -314,7 +314,7 @@ def test_a_sync_leaves_a_view_that_hides_rows(db, hr):
 def test_a_view_that_a_sync_makes_anew_keeps_its_owner(db, hr):
     db.attach("hr", hr.url, views=True)
     owner = db.new_role().user
-    db.run(f"ALTER VIEW hr.employee OWNER TO {owner}")
+    db.run(f"ALTER VIEW hr.employee OWNER TO {owner}; ALTER TABLE hr_foreign.employee OWNER TO {owner}")
     hr.run("ALTER TABLE employee DROP hired")
     db.run("SELECT * FROM vdb_sync('hr')")
     assert "hired" not in db.column("SELECT attname FROM pg_attribute WHERE attrelid = 'hr.employee'::regclass")
