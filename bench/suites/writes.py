@@ -2,6 +2,7 @@
 
 import functools
 import re
+import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -44,15 +45,17 @@ def bulk(bench: Bench) -> None:
     duck.execute(f"COPY original FROM '{bench.folder / 'orders'}' (FORMAT csv, DELIMITER '\t', HEADER false, QUOTE '')")
     count = maria.value("SELECT count(*) FROM original")
 
-    def race(title: str, sql: str, filled: bool, with_duckdb: bool) -> None:
-        def reset() -> None:
-            maria.run("TRUNCATE orders" + "; INSERT INTO orders SELECT * FROM original" * filled)
+    def reset(filled: bool) -> None:
+        maria.run("TRUNCATE orders" + "; INSERT INTO orders SELECT * FROM original" * filled)
 
+    def race(title: str, sql: str, filled: bool, with_duckdb: bool) -> None:
         contenders: dict[str, Callable[[], object]] = {"vdb": functools.partial(db.run, sql.format("m.orders"))}
         if with_duckdb:
             contenders["DuckDB"] = functools.partial(duck.execute, sql.format("remote.orders"))
         contenders["inside MariaDB"] = functools.partial(maria.run, sql.format("orders"))
-        bench.compare(f"{title} {count:,} orders", contenders, before=reset, answer=lambda _: checksum(maria))
+        bench.compare(
+            f"{title} {count:,} orders", contenders, before=lambda: reset(filled), answer=lambda _: checksum(maria)
+        )
 
     race("insert", "INSERT INTO {} SELECT * FROM original", filled=False, with_duckdb=True)
     race("update", "UPDATE {} SET o_totalprice = o_totalprice + 1", filled=True, with_duckdb=False)
@@ -64,7 +67,14 @@ def bulk(bench: Bench) -> None:
         "an update to values that all differ": "UPDATE m.orders SET o_totalprice = o_totalprice * 2",
         "that delete": "DELETE FROM m.orders WHERE o_orderkey > 0",
     }.items():
-        replay(bench, f"replay {title}", db, [maria], ["orders"], functools.partial(db.run, sql))
+        replay(
+            bench,
+            f"replay {title}",
+            db,
+            {maria: "orders"},
+            functools.partial(db.run, sql),
+            functools.partial(reset, "INSERT" not in sql),
+        )
 
 
 def memory(bench: Bench) -> None:
@@ -87,26 +97,35 @@ def checksum(maria: MySQLSession, table: str = "orders") -> object:
 
 
 def replay(
-    bench: Bench, title: str, db: Session, sources: list[MySQLSession], tables: list[str], write: Callable[[], object]
+    bench: Bench,
+    title: str,
+    db: Session,
+    tables: dict[MySQLSession, str],
+    write: Callable[[], object],
+    before: Callable[[], object],
 ) -> None:
-    """Times `write`, puts the sources back as they were, and times their recovery."""
-    tables = [*tables, "vdb_applied"]
-    for name in db.column("SELECT srvname FROM pg_foreign_server"):
-        db.run("SELECT vdb_resolve(%s, NULL, 'accept')", name)
-    for source in sources:
-        source.run(";".join(f"CREATE OR REPLACE TABLE saved_{table} AS SELECT * FROM {table}" for table in tables))
+    """Times `write`, puts each source's table back as it was, and times their recovery."""
 
-    def timed(work: Callable[[], object]) -> tuple[float, list[object]]:
+    def at_sources(sql: str) -> None:
+        for source, table in tables.items():
+            source.run(";".join(sql.format(each) for each in (table, "vdb_applied")))
+
+    def timed(work: Callable[[], object], times: list[float]) -> list[object]:
         start = time.perf_counter()
         work()
-        return time.perf_counter() - start, [checksum(source, tables[0]) for source in sources]
+        times.append(time.perf_counter() - start)
+        return [checksum(source, table) for source, table in tables.items()]
 
-    wrote, written = timed(write)
-    for source in sources:
-        source.run(";".join(f"TRUNCATE {table}; INSERT INTO {table} SELECT * FROM saved_{table}" for table in tables))
-    replayed, recovered = timed(lambda: db.rows("SELECT * FROM vdb_recover()"))
-    bench.disagreements += written != recovered
-    bench.report(title, wrote / replayed, "times as fast as the writes")
+    writes: list[float] = []
+    replays: list[float] = []
+    for _ in range(bench.repeats):
+        before()
+        db.run("SELECT vdb_resolve(srvname, NULL, 'accept') FROM pg_foreign_server")
+        at_sources("CREATE OR REPLACE TABLE saved_{0} AS SELECT * FROM {0}")
+        written = timed(write, writes)
+        at_sources("TRUNCATE {0}; INSERT INTO {0} SELECT * FROM saved_{0}")
+        bench.disagreements += written != timed(lambda: db.rows("SELECT * FROM vdb_recover()"), replays)
+    bench.report(title, statistics.median(writes) / statistics.median(replays), "times as fast as the writes")
 
 
 def transfers(bench: Bench) -> None:
@@ -143,4 +162,4 @@ def transfers(bench: Bench) -> None:
         sides = {"vdb": through_vdb, "two-phase commit by hand": by_hand}
         contenders = {name: functools.partial(side, count) for name, side in sides.items()}
         bench.compare(f"{total:,} transfers, {count} at a time", contenders, before=clear, answer=moved)
-    replay(bench, "replay transfers", db, banks, ["account"], functools.partial(through_vdb, 1))
+    replay(bench, "replay transfers", db, dict.fromkeys(banks, "account"), functools.partial(through_vdb, 1), clear)

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde_json::Value as Json;
 use vdb_commit::journal::Chunk;
 use vdb_commit::record::{self, Layout, Record};
-use vdb_model::{Result, Type, Value};
+use vdb_model::{Error, Result, Type, Value, thread};
 
 use super::files::FileChange;
 use super::part::{Part, Writing};
@@ -170,42 +170,41 @@ pub fn entries(
 }
 
 impl Stored {
-    /// Visits the records, a chunk's worth in memory at a time.
+    /// Visits the records, with two chunks' worth in memory at a time.
     pub fn each_record(
         &self,
         newest_first: bool,
         visit: &mut dyn FnMut(Record) -> Result<()>,
     ) -> Result<()> {
-        let mut visit_all = |value: &Value<'_>| {
-            let mut records = record::decode(bytes(value))?;
+        let mut visit_all = |mut records: Vec<Record>| {
             if newest_first {
                 records.reverse();
             }
             records.into_iter().try_for_each(&mut *visit)
         };
         if !self.records.is_null() {
-            return visit_all(&self.records);
+            return visit_all(record::decode(bytes(&self.records))?);
         }
         let whole = "SELECT records FROM vdb.log_entry WHERE source = $1::uuid AND serial = $2";
         query(whole, &[uuid(self.source), Value::Int(self.serial)])
             .iter()
-            .try_for_each(|row| visit_all(&row[0]))?;
+            .try_for_each(|row| visit_all(record::decode(bytes(&row[0]))?))?;
         let (txn, part) = (uuid(self.txn), Value::Int(self.part));
         let list = "SELECT number FROM vdb.log_chunk WHERE txn = $1::uuid AND part = $2 ORDER BY number * $3";
-        for chunk in query(
-            list,
-            &[
-                txn.clone(),
-                part.clone(),
-                Value::Int(if newest_first { -1 } else { 1 }),
-            ],
-        ) {
+        let order = Value::Int(if newest_first { -1 } else { 1 });
+        let mut decoded = Vec::new();
+        for chunk in query(list, &[txn.clone(), part.clone(), order]) {
             let one = "SELECT records FROM vdb.log_chunk WHERE txn = $1::uuid AND part = $2 AND number = $3";
-            query(one, &[txn.clone(), part.clone(), chunk[0].clone()])
-                .iter()
-                .try_for_each(|row| visit_all(&row[0]))?;
+            for row in query(one, &[txn.clone(), part.clone(), chunk[0].clone()]) {
+                // A chunk is decoded while the source works on the one before it.
+                let decoder = thread::spawn(move || record::decode(bytes(&row[0])))?;
+                visit_all(decoded)?;
+                decoded = decoder
+                    .join()
+                    .map_err(|_| Error::internal("decoding the log failed"))??;
+            }
         }
-        Ok(())
+        visit_all(decoded)
     }
 }
 

@@ -11,14 +11,12 @@ use vdb_model::query::{Comparison, Function, Lock, Operator, SortKey};
 use vdb_model::write::MARKER_TABLE;
 use vdb_model::{Capabilities, Column, Result, Table, Type, Value};
 use vdb_source_sql::fit::{self, Fit};
-use vdb_source_sql::{
-    Dialect, Digits, LikePart, Purpose, Term, listed, quoted, sign, substring_bounds,
-};
+use vdb_source_sql::{Dialect, Digits, LikePart, Purpose, Term, quoted, sign, substring_bounds};
 
 use crate::login::Server;
-use crate::storing;
 use crate::terms::{binary, bytes, can_seek, checked, is_bytewise, signed, unicode, unpadded};
 use crate::types::Declared;
+use crate::{pick, storing};
 
 /// The characters that are sure to fit in a sort key.
 const LONGEST_SORTED: u32 = 512;
@@ -557,18 +555,7 @@ impl Dialect for MySqlDialect {
         values: &[Value<'_>],
         column: &Column,
     ) -> Option<String> {
-        // The key is compared as a double, and the result is text.
-        let exact = bounds.iter().all(|bound| bound.unsigned_abs() < 1 << 53);
-        (exact && storing::reads_text(column)).then(|| {
-            format!(
-                "ELT(INTERVAL({} + 0e0,{}) + 1,{})",
-                key.sql,
-                listed(bounds, |&bound, out| Value::Int(bound)
-                    .write_text(&Type::Int8, out)),
-                listed(values, |value, out| self
-                    .write_literal(value, &column.ty, out))
-            )
-        })
+        pick::pick(self, key, bounds, values, column)
     }
 
     fn assigns_in_turn(&self) -> bool {

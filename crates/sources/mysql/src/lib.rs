@@ -6,6 +6,7 @@ mod connection;
 mod dialect;
 mod errors;
 mod login;
+mod pick;
 mod storing;
 mod terms;
 mod types;

@@ -75,11 +75,3 @@ pub fn keeps(column: &Column, value: Option<&Value<'_>>) -> bool {
         _ => !declared.is_fixed_float(),
     }
 }
-
-/// Whether the column stores the text of a value as that value.
-pub fn reads_text(column: &Column) -> bool {
-    let declared = Declared::of(column);
-    declared.is_string()
-        || declared.name.ends_with("int") && column.ty.is_exact_number()
-        || matches!(declared.name, "decimal" | "date" | "datetime" | "timestamp")
-}

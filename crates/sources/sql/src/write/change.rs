@@ -416,7 +416,9 @@ impl<'a, C: Connection> Target<'a, C> {
                     .any(|(at, _)| part.column_index() == Some(*at))
             };
             let value = self.assigned(expr, column)?;
-            if column.generated.is_some() || (self.dialect.assigns_in_turn() && expr.any(earlier)) {
+            if column.generated.is_some()
+                || (position > 0 && self.dialect.assigns_in_turn() && expr.any(earlier))
+            {
                 return None;
             }
             assignments.push(format!("{} = {}", self.dialect.quote(&column.name), value));
