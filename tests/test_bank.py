@@ -13,6 +13,7 @@ import threading
 import time
 
 import psycopg
+import pytest
 
 from harness import wait_until
 from harness.bank import ACCOUNTS, OPENING, SqlBooks, XmlBooks, crash
@@ -21,6 +22,7 @@ KILLS = int(os.environ.get("VDB_BANK_KILLS", "8"))
 SEED = int(os.environ.get("VDB_BANK_SEED", "1"))
 
 
+@pytest.mark.timeout(300 + 10 * KILLS)
 def test_the_total_holds_and_every_acknowledged_transfer_is_there(new_postgres, new_mariadb, sqlite):
     pg = new_postgres()
     db = pg.database()
