@@ -120,6 +120,8 @@ RUNAWAYS = [
     "for $a in 1 to 1000000, $b in 1 to 1000000 where $a * $b < 0 return 1",
     "try { sum((1 to 100000000000) ! 0) } catch * { 0 }",
     "fold-left(1 to 100000000000, 0, function($a, $b) { $a })",
+    # Few steps, each of which reads a long string.
+    "let $s := fold-left(1 to 24, 'a', function($s, $i) { $s || $s }) return (1 to 1000000)[contains($s, 'ab' || .)]",
     # One match each: of an automaton with very many states, of groups, and of a back-reference.
     f"matches({NOISE}, '[01]*1[01]{{20000}}x')",
     "replace(string-join((1 to 100000) ! 'a'), '(a{1,100}){1,1000}$', '$1')",
@@ -169,6 +171,16 @@ def test_memory_is_capped(db, query):
 def test_a_result_larger_than_the_cap_streams(db):
     db.run("SET vdb.xquery_memory = '1MB'")
     assert db.value("SELECT count(*) FROM vdb_xquery('for $i in 1 to 50000 return <a>{$i}</a>')") == 50000
+
+
+def test_a_deep_recursion_can_read_tables_but_not_call_itself_for_ever(db):
+    db.run("CREATE TABLE t AS SELECT 7 AS n")
+    read = "data(common-schema()/RDB/public/t/row/n)"
+    function = f"declare function local:f($n) {{ if ($n = 0) then {read} else 0 + local:f($n - 1) }};"
+    for depth in [3000, 50000]:
+        assert xquery(db, f"{function} local:f({depth})") == ["7"]
+    db.run(f"DROP TABLE t; CREATE VIEW t AS SELECT n::int FROM vdb_xquery('{function} local:f(10)') n")
+    assert db.error("SELECT * FROM t").sqlstate == "54001"
 
 
 def test_depth_never_overflows_the_stack(db):

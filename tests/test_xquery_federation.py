@@ -80,6 +80,7 @@ PUSHED = {
     f"{EMPLOYEE}[id mod 2 = 1 and year-from-date(born) = 1990]/id": (
         "SELECT t1.id FROM hr.employee t1 WHERE (t1.id % 2) = 1 AND extract(year FROM t1.born) = 1990 ORDER BY t1.id"
     ),
+    f"{EMPLOYEE}/(id || name)": "SELECT (t1.id::text || coalesce((t1.name)::text, '')) FROM hr.employee t1 ORDER BY t1.id",
     f"{EMPLOYEE}[id = 1]/name/name(../..)": "SELECT t1.name FROM hr.employee t1 WHERE t1.id = 1 ORDER BY t1.id",
     "sum(common-schema()//salary/row/salary)": "SELECT sum(t1.salary) FROM pay.salary t1",
     f"exists({EMPLOYEE}[starts-with(name, 'A')])": "SELECT  FROM hr.employee t1 WHERE t1.name LIKE 'A%' LIMIT 1",

@@ -118,4 +118,5 @@ def run(bench: Bench) -> None:
         for query, small in zip(queries.values(), times, strict=True)
     ]
     bench.report(f"time at {factor} times the size: geometric mean", statistics.geometric_mean(growth), "times")
-    bench.report(f"time at {factor} times the size: worst query", max(growth), "times")
+    worst, name = max(zip(growth, queries, strict=True))
+    bench.report(f"time at {factor} times the size: worst query, {name}", worst, "times")

@@ -6,10 +6,10 @@ COMMENT ON TABLE vdb.xquery_modules IS 'The library modules that an XQuery can i
 SELECT pg_catalog.pg_extension_config_dump('vdb.xquery_modules', '');
 GRANT SELECT ON vdb.xquery_modules TO PUBLIC;
 
--- Lets the planner read a function's rows as they come, instead of storing them first.
 CREATE FUNCTION vdb.relay_support(internal) RETURNS internal
 LANGUAGE c STRICT
 AS 'MODULE_PATHNAME', 'vdb_relay_support';
+COMMENT ON FUNCTION vdb.relay_support IS 'Lets the planner read a function''s rows as they come, instead of storing them first';
 
 -- These run with the caller's privileges and keep the caller's search_path, on which views and triggers may rely.
 CREATE FUNCTION vdb_xquery(query text, vars jsonb DEFAULT '{}', context xml DEFAULT NULL) RETURNS SETOF text

@@ -121,3 +121,35 @@ pub fn statement_time() -> (i64, i32) {
         (start + super::datum::EPOCH_MICROS, -west)
     }
 }
+
+/// Runs `work` with PostgreSQL's check of the stack's depth fitted to the room that is really left.
+/// A recursive XQuery takes more stack than `max_stack_depth`, and goes on in other segments.
+pub fn on_current_stack<T>(work: impl FnOnce() -> T) -> T {
+    /// What PostgreSQL needs beyond its limit.
+    const SLOP: usize = 512 << 10;
+    /// Further calls within each other are left to the check, so that they cannot recur for ever.
+    const MAX_NESTING: u32 = 4;
+    thread_local! {
+        static NESTING: std::cell::Cell<u32> = const { std::cell::Cell::new(0) };
+    }
+    struct Restore(pg_sys::pg_stack_base_t);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            NESTING.set(NESTING.get() - 1);
+            // SAFETY: sets a global.
+            unsafe { pg_sys::restore_stack_base(self.0) };
+        }
+    }
+    let Some(room) = stacker::remaining_stack().filter(|_| NESTING.get() < MAX_NESTING) else {
+        return work();
+    };
+    NESTING.set(NESTING.get() + 1);
+    // SAFETY: the base is only subtracted from. The stack grows downwards, so a higher one allows less.
+    let _restore = unsafe {
+        let restore = Restore(pg_sys::set_stack_base());
+        let excess = (pg_sys::max_stack_depth as usize * 1024 + SLOP).saturating_sub(room);
+        pg_sys::restore_stack_base(pg_sys::set_stack_base().wrapping_add(excess));
+        restore
+    };
+    work()
+}

@@ -13,7 +13,8 @@ use crate::{Error, Result};
 pub const MAX_NESTING: u32 = 500;
 /// The longest string, and the most text in one tree, in bytes.
 pub const MAX_TEXT: usize = u32::MAX as usize;
-const TICKS_PER_CHECK: u32 = 4096;
+/// Few, since one step may take as long as reading the longest string.
+const TICKS_PER_CHECK: u32 = 32;
 /// Each so many steps, or bytes allocated, count as one tick.
 const STEPS_PER_TICK: usize = 256;
 /// No single allocation is larger, even without a guard.

@@ -24,7 +24,7 @@ use environment::Environment;
 use report::{Report, Suite, Verdict};
 
 /// How often a case may consult its guard: a bound on work that does not depend on the machine.
-const MAX_CHECKS: u32 = 20_000;
+const MAX_CHECKS: u32 = 2_500_000;
 const MAX_ALLOCATION: usize = 1 << 29;
 const STACK_BYTES: usize = 8 << 20;
 

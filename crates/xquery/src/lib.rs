@@ -173,6 +173,15 @@ impl Query {
     /// The plan, with the statements that it would send to the database, line by line.
     pub fn explain(&self, host: &dyn Host, inputs: &Inputs) -> Result<Vec<String>> {
         let plan = self.plan(host, inputs)?;
+        if let Some(relational::Projection {
+            mut select,
+            shape: relational::Shape::Value(value, kind),
+        }) = plan.projection()
+            && let Some(database) = host.database()
+        {
+            select.outputs.push((value.clone(), *kind));
+            return Ok(vec![database.describe(&select)?]);
+        }
         let (program, view) = plan.parts();
         explain::lines(program, view)
     }

@@ -46,7 +46,7 @@ impl Session {
     fn schema(&self) -> Result<&Schema> {
         match self.schema.get() {
             Some(schema) => Ok(schema),
-            None => Schema::current()
+            None => backend::on_current_stack(Schema::current)
                 .map(|schema| &**self.schema.get_or_init(|| schema))
                 .map_err(from_host),
         }
@@ -67,7 +67,7 @@ impl Session {
         let link = self
             .hold(self.schema()?.tree.collections[collection].server)
             .map_err(from_host)?;
-        link.hold().begin().map_err(from_host)?;
+        backend::on_current_stack(|| link.hold().begin()).map_err(from_host)?;
         Ok(link)
     }
 
@@ -291,7 +291,7 @@ impl Host for Session {
     }
 
     fn modules(&self, namespace: &str) -> Result<Vec<String>> {
-        Ok(compiled::module(namespace))
+        Ok(backend::on_current_stack(|| compiled::module(namespace)))
     }
 
     fn trace(&self, message: &str) {
@@ -322,7 +322,7 @@ impl Database for Session {
             // Without a mapping of their own, the user may still read through a view; else the select says why not.
             self.hold(source.server).ok();
         }
-        tables::select(tables, select, rows)
+        backend::on_current_stack(|| tables::select(tables, select, rows))
     }
 
     fn describe(&self, select: &Select) -> Result<String> {

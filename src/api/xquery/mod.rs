@@ -39,11 +39,8 @@ fn vdb_xquery(call: &mut Call) -> Result<()> {
         }
         let mut buffer = String::new();
         let changes = plan.run(&mut |item| {
-            call.emit(&[Value::text(results::text(
-                &item,
-                query.output(),
-                &mut buffer,
-            )?)]);
+            results::write_text(item, query.output(), &mut buffer)?;
+            call.emit(&[Value::text(&*buffer)]);
             Ok(())
         })?;
         session.store(changes)

@@ -116,16 +116,22 @@ fn is_same(kind: AtomicType, ty: &Type) -> bool {
 
 fn cell<'v>(value: &'v Value<'_>, source: Source, ty: &Type) -> Result<Value<'v>> {
     let is_number = matches!(ty, Type::Text | Type::Numeric(_));
+    let number = |number: Value<'v>| match ty {
+        Type::Text => number
+            .to_text(ty)
+            .map_or(Value::Null, |text| Value::text(text.into_owned())),
+        _ => number,
+    };
     Ok(match *value {
         Value::Null if !source.is_spelled => Value::Null,
         Value::Text(ref text) if is_same(source.kind, ty) => Value::text(&**text),
-        Value::Int(_) if is_number => value.clone(),
+        Value::Int(_) if is_number => number(value.clone()),
         // XQuery's decimals have no zeros at the end of their fractions.
         Value::Decimal(mut digits, mut scale) if is_number => {
             while scale > 0 && digits % 10 == 0 {
                 (digits, scale) = (digits / 10, scale - 1);
             }
-            Value::Decimal(digits, scale)
+            number(Value::Decimal(digits, scale))
         }
         _ if !value.is_null() && is_same(source.kind, ty) => value.clone(),
         _ => {

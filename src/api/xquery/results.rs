@@ -15,15 +15,15 @@ fn json(value: &Sequence) -> Result<String> {
     serialize(value, &output)
 }
 
-/// One row of `vdb_xquery`, which may be written into `buffer`.
-pub fn text<'t>(item: &'t Item, output: &Output, buffer: &'t mut String) -> Result<&'t str> {
+/// Writes one row of `vdb_xquery`. It takes the item, so that a large tree is freed before its text is copied.
+pub fn write_text(item: Item, output: &Output, buffer: &mut String) -> Result<()> {
     buffer.clear();
-    match item {
+    match &item {
         _ if matches!(output.method, Method::Json | Method::Adaptive) => {
             serialize_into(&item.clone().into(), output, buffer)?;
         }
         Item::Atomic(value) => match value.as_text() {
-            Some(text) => return Ok(text),
+            Some(text) => buffer.push_str(text),
             // Writing to a string cannot fail.
             None => drop(write!(buffer, "{value}")),
         },
@@ -33,7 +33,7 @@ pub fn text<'t>(item: &'t Item, output: &Output, buffer: &'t mut String) -> Resu
         Item::Map(_) | Item::Array(_) => *buffer = json(&item.clone().into())?,
         _ => serialize_into(&item.clone().into(), output, buffer)?,
     }
-    Ok(buffer)
+    Ok(())
 }
 
 #[derive(Clone)]

@@ -46,6 +46,7 @@ unsafe extern "C-unwind" fn hook(
         }
         if (*entry).rtekind != pg_sys::RTEKind::RTE_FUNCTION
             || call(&*entry).is_none()
+            || pg_sys::is_dummy_rel(rel)
             || !is_read_once(&*root, rel)
         {
             return;

@@ -30,7 +30,7 @@ struct Budget(Cell<u32>);
 impl limits::Guard for Budget {
     fn check(&self, extra_bytes: usize) -> Result<()> {
         self.0.set(self.0.get() + 1);
-        if self.0.get() > 2 || extra_bytes > 1 << 24 {
+        if self.0.get() > 256 || extra_bytes > 1 << 24 {
             Err(Error::limit("over budget"))
         } else {
             Ok(())

@@ -61,7 +61,7 @@ fn mutated_queries_never_panic() {
     let mut answered = 0;
     for _ in 0..30_000 {
         let text = mutant(&mut rng);
-        let _limits = limits::install(Rc::new(Allowance(Cell::new(5))));
+        let _limits = limits::install(Rc::new(Allowance(Cell::new(640))));
         match std::panic::catch_unwind(|| run(&text)) {
             Ok(Ok(_)) => answered += 1,
             Ok(Err(error)) => assert!(
