@@ -312,7 +312,7 @@ mod tests {
                 .iter()
                 .map(|&(column, count)| (column, vec![String::new(); count]))
                 .collect();
-            Template::choose(&table, &bindings).unwrap().text
+            Template::choose(&table, &bindings, true).unwrap().text
         };
         assert_eq!(chosen(&[(1, 1)]), "/all");
         assert_eq!(chosen(&[(0, 5)]), "/a/{author}");
