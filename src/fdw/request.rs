@@ -259,7 +259,7 @@ impl Request {
                 .map(|(before, step)| before + step * side.rows / member.rows.max(1.0));
         }
         let mut right = inner.query.clone();
-        shift_params(&mut right, outer.params.len());
+        right.shift_params(outer.params.len());
         self.rows = rows;
         let kind = match kind {
             Join::Inner => {
@@ -487,55 +487,4 @@ fn fixed_column(filter: &Expr, alias: u32, lists: bool) -> Option<usize> {
             matches!(other, Expr::Const { .. } | Expr::Param { .. })
         }),
     }
-}
-
-/// Renumbers the parameters of a query that has only tables and filters so far.
-fn shift_params(query: &mut Query, by: usize) {
-    fn relation(from: &mut Relation, by: usize) {
-        if let Relation::Join {
-            left, right, on, ..
-        } = from
-        {
-            relation(left, by);
-            relation(right, by);
-            on.iter_mut().for_each(|clause| expr(clause, by));
-        }
-    }
-    fn expr(node: &mut Expr, by: usize) {
-        match node {
-            Expr::Param { index, .. } | Expr::InParam { index, .. } => *index += by,
-            Expr::Exists(query) => return shift_params(query, by),
-            _ => {}
-        }
-        let operands: Vec<&mut Expr> = match node {
-            Expr::Compare { left, right, .. } | Expr::Arithmetic { left, right, .. } => {
-                vec![left, right]
-            }
-            Expr::And(args)
-            | Expr::Or(args)
-            | Expr::Call { args, .. }
-            | Expr::Aggregate { args, .. } => args.iter_mut().collect(),
-            Expr::Not(expr)
-            | Expr::IsNull(expr)
-            | Expr::In { expr, .. }
-            | Expr::InParam { expr, .. }
-            | Expr::Like { expr, .. }
-            | Expr::Cast { expr, .. } => vec![expr],
-            Expr::Case {
-                branches,
-                otherwise,
-                ..
-            } => branches
-                .iter_mut()
-                .flat_map(|(when, then)| [when, then])
-                .chain([&mut **otherwise])
-                .collect(),
-            Expr::Column { .. } | Expr::Const { .. } | Expr::Param { .. } | Expr::Exists(_) => {
-                Vec::new()
-            }
-        };
-        operands.into_iter().for_each(|operand| expr(operand, by));
-    }
-    relation(&mut query.from, by);
-    query.filter.iter_mut().for_each(|filter| expr(filter, by));
 }

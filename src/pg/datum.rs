@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use pgrx::pg_sys::{self, Datum, FmgrInfo, Oid};
-use vdb_model::{Batch, Cell, Error, SqlState, Type, Value};
+use vdb_model::{Batch, Cell, Error, MICROS_PER_DAY, SqlState, Type, Value};
 
 use super::numeric::{self, POWERS};
 use super::types::PgType;
@@ -16,8 +16,7 @@ const _: () = assert!(
 
 /// PostgreSQL counts from 2000-01-01, the model from 1970-01-01.
 const EPOCH_DAYS: i32 = 10_957;
-const DAY_MICROS: i64 = 86_400_000_000;
-pub(super) const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * DAY_MICROS;
+pub(super) const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * MICROS_PER_DAY;
 /// 4714-11-24 BC, PostgreSQL's first day, in the model's days.
 const FIRST_DAY: i32 = -2_440_588;
 /// The day after 5874897-12-31.
@@ -210,13 +209,13 @@ impl Builder {
             (&Value::Date(days @ FIRST_DAY..END_DAY), Direct::Date) => {
                 Some(Datum::from(days - EPOCH_DAYS))
             }
-            (&Value::Time(micros @ 0..=DAY_MICROS), Direct::Time { unit })
+            (&Value::Time(micros @ 0..=MICROS_PER_DAY), Direct::Time { unit })
                 if micros % unit == 0 =>
             {
                 Some(Datum::from(micros))
             }
             (&Value::Timestamp(micros), Direct::Timestamp { unit })
-                if micros % unit == 0 && micros >= i64::from(FIRST_DAY) * DAY_MICROS =>
+                if micros % unit == 0 && micros >= i64::from(FIRST_DAY) * MICROS_PER_DAY =>
             {
                 Some(Datum::from(micros - EPOCH_MICROS))
             }

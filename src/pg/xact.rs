@@ -216,11 +216,7 @@ pub fn privileged<T>(work: impl FnOnce() -> T) -> T {
         if is_parallel() {
             return work();
         }
-        // SAFETY: the snapshot that is pushed is the one that is popped.
-        unsafe { pg_sys::PushActiveSnapshot(pg_sys::GetLatestSnapshot()) };
-        let result = work();
-        unsafe { pg_sys::PopActiveSnapshot() };
-        result
+        super::reuse::with_latest_snapshot(work)
     })
 }
 

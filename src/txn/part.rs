@@ -12,7 +12,7 @@ use vdb_commit::names;
 use vdb_commit::record::{self, Operation};
 use vdb_model::interrupt::Interrupt;
 use vdb_model::write::{Outcome, Protocol, Writer};
-use vdb_model::{Action, Branch, Error, Result, SqlState, Value};
+use vdb_model::{Action, Branch, DOCUMENTS, Error, Result, SqlState, Value};
 
 use super::overlap::Writers;
 use super::queue::{Bulk, Queue, Rows, Target};
@@ -381,8 +381,7 @@ impl Part {
         if !self.writing().is_some_and(|writing| writing.logged) {
             return;
         }
-        let documents =
-            self.link.source.driver.has_documents() && target.table.name == "_documents";
+        let documents = self.link.source.driver.has_documents() && target.table.name == DOCUMENTS;
         let blanked =
             documents.then(|| (rows.without_documents(&target.layout), Outcome::default()));
         let (rows, outcome) = blanked

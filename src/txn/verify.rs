@@ -7,7 +7,7 @@ use vdb_commit::compare::fingerprint;
 use vdb_commit::patch;
 use vdb_commit::record::{Layout, Record};
 use vdb_model::write::Protocol;
-use vdb_model::{Action, ForeignKey, Result, SqlState, Table, Value};
+use vdb_model::{Action, DOCUMENTS, ForeignKey, Result, SqlState, Table, Value};
 use vdb_seen::Seen;
 
 use super::replay::{self, Found, Progress, Tables};
@@ -82,7 +82,7 @@ pub fn run(
         {
             let key = serde_json::json!({ "name": file.name }).to_string();
             report(Difference {
-                table: "_documents".into(),
+                table: DOCUMENTS.into(),
                 key,
                 serial: file.serial,
                 logged: hash(file.logged),

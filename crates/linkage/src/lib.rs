@@ -49,8 +49,7 @@ pub struct Match {
 pub struct Linkage<'a> {
     /// The matches, best first.
     pub matches: Vec<Match>,
-    /// The threshold that was given or chosen.
-    pub threshold: f32,
+
     tables: [&'a Records; 2],
     comparer: Comparer,
     weights: Weights,
@@ -141,7 +140,6 @@ pub fn link<'a>(a: &'a Records, b: &'a Records, options: Options, poll: Poll) ->
     pairs.shrink_to_fit();
     Linkage {
         matches: pairs,
-        threshold,
         tables: [a, b],
         comparer,
         weights,

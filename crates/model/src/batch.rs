@@ -35,8 +35,6 @@ pub struct Batch {
     rows: usize,
     cells: Vec<Cell>,
     arena: Vec<u8>,
-    /// The arena's length when the last row ended.
-    settled: usize,
 }
 
 /// Whether a scan should go on.
@@ -90,7 +88,7 @@ impl Batch {
     pub fn clear(&mut self) {
         self.cells.clear();
         self.arena.clear();
-        (self.rows, self.settled) = (0, 0);
+        self.rows = 0;
     }
 
     /// Moves the rows out, leaving an empty batch with room for as many.
@@ -198,14 +196,7 @@ impl Batch {
     #[inline]
     pub fn end_row(&mut self) {
         self.rows += 1;
-        self.settled = self.arena.len();
         assert_eq!(self.cells.len(), self.rows * self.width, "ragged row");
-    }
-
-    /// Drops the values pushed since the last row ended.
-    pub fn abandon_row(&mut self) {
-        self.cells.truncate(self.rows * self.width);
-        self.arena.truncate(self.settled);
     }
 
     /// Pushes a whole row and ends it.
@@ -276,22 +267,5 @@ impl Batch {
             Cell::Timestamp(v) => Value::Timestamp(v),
             Cell::Interval(v) => Value::Interval(v),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_abandoned_row_leaves_no_trace() {
-        let mut batch = Batch::new(2);
-        batch.push_row([Value::text("é"), Value::Int(1)]);
-        batch.push_str("dropped");
-        batch.abandon_row();
-        batch.push_row([Value::text("kept"), Value::Null]);
-        assert_eq!(batch.get(0, 0), Value::text("é"));
-        assert_eq!(batch.cells(1)[0], Cell::Text { at: 8, len: 4 });
-        assert_eq!(batch.get(1, 0), Value::text("kept"));
     }
 }

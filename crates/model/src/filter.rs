@@ -5,7 +5,7 @@
 use std::cmp::Ordering;
 
 use crate::query::{Collation, Comparison};
-use crate::{Expr, Param, Support, Type, Value};
+use crate::{Expr, Param, Support, Table, Type, Value};
 
 /// A test of one column.
 #[derive(Clone, Debug)]
@@ -35,9 +35,20 @@ pub fn support(filter: &Expr) -> Support {
 }
 
 /// The tests that a query's filters come to, with its parameters filled in.
-pub fn conditions(filters: &[Expr], params: &[Param]) -> Vec<Condition> {
+pub fn conditions(table: &Table, filters: &[Expr], params: &[Param]) -> Vec<Condition> {
     let bound = |filter| condition(filter, &|index| params.get(index));
-    filters.iter().filter_map(bound).collect()
+    // These types round or trim what a file holds, so a test of that would be wrong.
+    let is_kept_whole = |condition: &Condition| {
+        !matches!(
+            table.columns[condition.column].ty.base(),
+            Type::Numeric(Some(_)) | Type::Char(_) | Type::Varchar(_)
+        )
+    };
+    filters
+        .iter()
+        .filter_map(bound)
+        .filter(is_kept_whole)
+        .collect()
 }
 
 fn condition<'p>(filter: &Expr, param: &dyn Fn(usize) -> Option<&'p Param>) -> Option<Condition> {
@@ -132,7 +143,7 @@ impl Test {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Column, Table};
+    use crate::Column;
 
     #[test]
     fn rows_that_cannot_be_judged_are_kept() {
@@ -144,7 +155,11 @@ mod tests {
             Expr::Param { index: 0, ty },
             column,
         )];
-        let test = |value| conditions(&filter, &[Param::Value(value)]).remove(0).test;
+        let test = |value| {
+            conditions(&table, &filter, &[Param::Value(value)])
+                .remove(0)
+                .test
+        };
         assert!(test(Value::Int(2)).may_pass(&Value::Decimal(201, 2)));
         assert!(!test(Value::Int(2)).may_pass(&Value::Decimal(200, 2)));
         assert!(test(Value::Int(2)).may_pass(&Value::text("1e30")));

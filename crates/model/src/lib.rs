@@ -24,8 +24,8 @@ pub use schema::{
     Table,
 };
 pub use source::{
-    Access, Branch, Capabilities, ChildTest, Config, Document, DocumentData, Driver, ImportRequest,
-    Isolation, Pushdown, RANGE_ROWS, Ranges, Session, Statement, Traffic,
+    Access, Branch, Capabilities, ChildTest, Config, DOCUMENTS, Document, DocumentData, Driver,
+    ImportRequest, Isolation, Pushdown, RANGE_ROWS, Ranges, Session, Statement, Traffic,
 };
 pub use types::Type;
-pub use value::{Value, days_from_civil};
+pub use value::{MICROS_PER_DAY, Value, array_literal, days_from_civil};

@@ -272,6 +272,14 @@ impl Query {
         }
     }
 
+    /// Renumbers the parameters of a query that has only tables and filters so far.
+    pub fn shift_params(&mut self, by: usize) {
+        self.from.shift_params(by);
+        self.filter
+            .iter_mut()
+            .for_each(|filter| filter.shift_params(by));
+    }
+
     /// The table and the positions of the selected columns, for a source that reads nothing else.
     pub fn plain_scan(&self) -> crate::Result<(&Arc<Table>, Vec<usize>)> {
         let columns: Option<_> = self.select.iter().map(Expr::column_index).collect();
@@ -282,6 +290,51 @@ impl Query {
             )),
         }
     }
+}
+
+impl Relation {
+    fn shift_params(&mut self, by: usize) {
+        if let Self::Join {
+            left, right, on, ..
+        } = self
+        {
+            left.shift_params(by);
+            right.shift_params(by);
+            on.iter_mut().for_each(|clause| clause.shift_params(by));
+        }
+    }
+}
+
+/// An expression's operands, borrowed as it is.
+macro_rules! operands {
+    ($expr:expr, $iter:ident) => {
+        match $expr {
+            Expr::Column { .. } | Expr::Const { .. } | Expr::Param { .. } => Vec::new(),
+            Expr::Compare { left, right, .. } | Expr::Arithmetic { left, right, .. } => {
+                vec![left, right]
+            }
+            Expr::And(args)
+            | Expr::Or(args)
+            | Expr::Call { args, .. }
+            | Expr::Aggregate { args, .. } => args.$iter().collect(),
+            Expr::Not(expr)
+            | Expr::IsNull(expr)
+            | Expr::In { expr, .. }
+            | Expr::InParam { expr, .. }
+            | Expr::Like { expr, .. }
+            | Expr::Cast { expr, .. } => vec![expr],
+            Expr::Case {
+                branches,
+                otherwise,
+                ..
+            } => {
+                let mut parts: Vec<_> = branches.$iter().flat_map(|(a, b)| [a, b]).collect();
+                parts.push(otherwise);
+                parts
+            }
+            Expr::Exists(query) => query.filter.$iter().collect(),
+        }
+    };
 }
 
 impl Expr {
@@ -326,31 +379,19 @@ impl Expr {
 
     /// The direct operands; those of a subquery are its filters.
     pub fn children(&self) -> Vec<&Expr> {
+        operands!(self, iter)
+    }
+
+    fn shift_params(&mut self, by: usize) {
         match self {
-            Self::Column { .. } | Self::Const { .. } | Self::Param { .. } => Vec::new(),
-            Self::Compare { left, right, .. } | Self::Arithmetic { left, right, .. } => {
-                vec![left, right]
-            }
-            Self::And(args)
-            | Self::Or(args)
-            | Self::Call { args, .. }
-            | Self::Aggregate { args, .. } => args.iter().collect(),
-            Self::Not(expr)
-            | Self::IsNull(expr)
-            | Self::In { expr, .. }
-            | Self::InParam { expr, .. }
-            | Self::Like { expr, .. }
-            | Self::Cast { expr, .. } => vec![expr],
-            Self::Case {
-                branches,
-                otherwise,
-                ..
-            } => {
-                let parts = branches.iter().flat_map(|(when, then)| [when, then]);
-                parts.chain([&**otherwise]).collect()
-            }
-            Self::Exists(query) => query.filter.iter().collect(),
+            Self::Param { index, .. } | Self::InParam { index, .. } => *index += by,
+            Self::Exists(query) => query.from.shift_params(by),
+            _ => {}
         }
+        let operands: Vec<&mut Self> = operands!(self, iter_mut);
+        operands
+            .into_iter()
+            .for_each(|operand| operand.shift_params(by));
     }
 
     /// Whether this or any expression within it passes `test`.

@@ -16,6 +16,9 @@ use crate::{
     Statistics, Support, Table, Value, filter,
 };
 
+/// The table that holds a collection's whole documents.
+pub const DOCUMENTS: &str = "_documents";
+
 /// A kind of source.
 pub trait Driver: Sync {
     /// Its URL schemes, the usual one first.

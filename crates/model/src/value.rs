@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Type;
 
-const MICROS_PER_DAY: i64 = 86_400_000_000;
+/// The unit of times and timestamps is the microsecond.
+pub const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 /// A value. `Text` in PostgreSQL's input syntax is valid for **any** type, and carries what has no
 /// variant: JSON, UUIDs, bits, arrays, decimals beyond 18 digits or NaN, intervals with days or
@@ -233,6 +234,15 @@ fn write_clock(micros: i64, out: &mut String) -> std::fmt::Result {
         out.truncate(out.trim_end_matches('0').len());
     }
     Ok(())
+}
+
+/// An array of these items, in PostgreSQL's input syntax.
+pub fn array_literal<'a>(items: impl Iterator<Item = Option<&'a str>>) -> String {
+    let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+    let items: Vec<_> = items
+        .map(|item| item.map_or("NULL".into(), quoted))
+        .collect();
+    format!("{{{}}}", items.join(","))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use vdb_model::{Type, Value};
+use vdb_model::{Type, Value, array_literal};
 
 /// The spelling of XML Schema, which PostgreSQL also reads back as the same value.
 pub(crate) fn xml_text<'a>(value: &'a Value<'_>, ty: &Type) -> Option<Cow<'a, str>> {
@@ -16,13 +16,5 @@ pub(crate) fn xml_text<'a>(value: &'a Value<'_>, ty: &Type) -> Option<Cow<'a, st
 
 /// A `text[]` in PostgreSQL's input syntax.
 pub(crate) fn text_array<'a>(items: impl Iterator<Item = Option<&'a str>>) -> Value<'static> {
-    let item = |text: Option<&str>| {
-        text.map_or("NULL".into(), |text| {
-            format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
-        })
-    };
-    Value::text(format!(
-        "{{{}}}",
-        items.map(item).collect::<Vec<_>>().join(",")
-    ))
+    Value::text(array_literal(items))
 }

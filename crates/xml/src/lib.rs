@@ -26,6 +26,7 @@ mod names;
 mod neighbours;
 pub mod pattern;
 mod reader;
+mod write;
 
 pub use chars::{is_char, is_name, is_name_char, is_name_start, is_ncname, is_space, trim_space};
 pub use error::{Error, ErrorKind, Position, Result};
@@ -34,3 +35,4 @@ pub use input::Format;
 pub use names::{Name, NameId, XML_NAMESPACE};
 pub use neighbours::Neighbours;
 pub use reader::{Attribute, Event, Reader};
+pub use write::{declaration_name, write_attribute, write_event};

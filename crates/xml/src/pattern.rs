@@ -6,8 +6,6 @@
 
 use std::collections::HashMap;
 
-use crate::dtd::{Content, Particle, Term};
-
 /// A content model, or what is left of one, in a [`Patterns`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pattern(u32);
@@ -141,36 +139,6 @@ impl Patterns {
         }
     }
 
-    /// The child elements that a DTD's content model allows.
-    pub fn content(&mut self, content: &Content) -> Pattern {
-        let repeated = match content {
-            Content::Empty => return Pattern::EMPTY,
-            Content::Children(particle) => return self.particle(particle),
-            Content::Any => Pattern::ANY,
-            Content::Mixed(names) => {
-                let names = names.iter().map(|name| self.element(name)).collect();
-                self.choice(names)
-            }
-        };
-        self.repeat(repeated, 0, None)
-    }
-
-    fn particle(&mut self, particle: &Particle) -> Pattern {
-        let term = match &particle.term {
-            Term::Name(name) => self.element(name),
-            Term::Sequence(members) | Term::Choice(members) => {
-                let members = members.iter().map(|member| self.particle(member)).collect();
-                if matches!(particle.term, Term::Choice(_)) {
-                    self.choice(members)
-                } else {
-                    self.sequence(members)
-                }
-            }
-        };
-        let (min, max) = particle.occurs.bounds();
-        self.repeat(term, min, max)
-    }
-
     /// Whether the element may end here.
     pub fn accepts_end(&self, pattern: Pattern) -> bool {
         self.entries[pattern.0 as usize].accepts_end
@@ -249,12 +217,45 @@ impl Patterns {
 mod tests {
     use super::*;
     use crate::dtd::Dtd;
+    use crate::dtd::{Content, Particle, Term};
 
     fn matches(patterns: &mut Patterns, start: Pattern, children: &str) -> bool {
         let end = children
             .split_whitespace()
             .fold(start, |at, name| patterns.step(at, name));
         patterns.accepts_end(end)
+    }
+
+    impl Patterns {
+        /// The child elements that a DTD's content model allows.
+        fn content(&mut self, content: &Content) -> Pattern {
+            let repeated = match content {
+                Content::Empty => return Pattern::EMPTY,
+                Content::Children(particle) => return self.particle(particle),
+                Content::Any => Pattern::ANY,
+                Content::Mixed(names) => {
+                    let names = names.iter().map(|name| self.element(name)).collect();
+                    self.choice(names)
+                }
+            };
+            self.repeat(repeated, 0, None)
+        }
+
+        fn particle(&mut self, particle: &Particle) -> Pattern {
+            let term = match &particle.term {
+                Term::Name(name) => self.element(name),
+                Term::Sequence(members) | Term::Choice(members) => {
+                    let members = members.iter().map(|member| self.particle(member)).collect();
+                    if matches!(particle.term, Term::Choice(_)) {
+                        self.choice(members)
+                    } else {
+                        self.sequence(members)
+                    }
+                }
+            };
+            let (min, max) = particle.occurs.bounds();
+            self.repeat(term, min, max)
+        }
     }
 
     #[test]

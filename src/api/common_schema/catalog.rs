@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use vdb_model::{Action, Check, ForeignKey, Key, Location, Options, Result};
+use vdb_model::{Action, Check, DOCUMENTS, ForeignKey, Key, Location, Options, Result};
 
 use super::xs_type::XsType;
-use crate::fdw::import::{DOCUMENTS, Imported, Remote};
+use crate::fdw::import::{Imported, Remote};
 use crate::pg::spi;
 use crate::pg::text::{qualified, quote_identifier};
 

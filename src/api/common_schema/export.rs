@@ -4,9 +4,7 @@ use std::io::Cursor;
 use std::path::Path;
 
 use vdb_model::{DocumentData, Error, Flow, Result, Session, SqlState, interrupt};
-use vdb_xml::{
-    Event, Neighbours, Reader, escape_attribute, escape_name, escape_text, forbidden_char,
-};
+use vdb_xml::{Event, Neighbours, Reader, escape_name, escape_text, forbidden_char, write_event};
 
 use super::catalog::{Column, Relation, Tree};
 use super::in_statement;
@@ -134,41 +132,17 @@ fn documents(out: &mut String, session: &mut dyn Session) -> Result<()> {
 
 /// Copies the root element, with entities expanded and the DTD's default attributes written out.
 fn root_element(out: &mut String, mut reader: Reader<'_>) -> Result<()> {
-    fn attribute(out: &mut String, name: [&str; 2], value: &str) {
-        out.extend([" ", name[0], name[1], "=\""]);
-        escape_attribute(out, value);
-        out.push('"');
-    }
     let mut depth = 0_usize;
     loop {
-        match reader.read().map_err(malformed)? {
-            Event::Start => {
-                depth += 1;
-                out.extend(["<", reader.name().qualified()]);
-                for (prefix, uri) in reader.namespaces() {
-                    attribute(
-                        out,
-                        [if prefix.is_empty() { "xmlns" } else { "xmlns:" }, prefix],
-                        uri,
-                    );
-                }
-                for each in reader.attributes() {
-                    attribute(out, ["", reader.name_of(each.name).qualified()], each.value);
-                }
-                out.push('>');
-            }
-            Event::End => {
-                depth -= 1;
-                out.extend(["</", reader.name().qualified(), ">"]);
-            }
-            Event::Text => escape_text(out, reader.text()),
-            Event::Comment if depth > 0 => out.extend(["<!--", reader.text(), "-->"]),
-            Event::Instruction if depth > 0 => {
-                out.extend(["<?", reader.target(), " ", reader.text(), "?>"])
-            }
-            Event::Comment | Event::Instruction => {}
+        let event = reader.read().map_err(malformed)?;
+        match event {
+            Event::Start => depth += 1,
+            Event::End => depth -= 1,
             Event::Eof => return Ok(()),
+            _ if depth == 0 => continue,
+            _ => {}
         }
+        write_event(out, &reader, event);
         within_limit(out)?;
     }
 }

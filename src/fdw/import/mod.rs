@@ -7,7 +7,9 @@ mod types;
 
 use std::collections::HashSet;
 
-use vdb_model::{Error, ImportRequest, Options, Result, Scope, Skipped, SqlState, Table};
+use vdb_model::{
+    DOCUMENTS, Error, ImportRequest, Options, Result, Scope, Skipped, SqlState, Table,
+};
 
 pub use definition::{ColumnDefinition, Definition, options_clause};
 pub use imported::{IMPORTED, Imported, Remote, Request};
@@ -19,9 +21,6 @@ use crate::link::{Link, Source};
 use crate::pg::text::quote_identifier;
 use crate::pg::{self, Oid, backend, spi};
 use types::LocalTypes;
-
-/// The table that holds a collection's whole documents.
-pub const DOCUMENTS: &str = "_documents";
 
 /// With the option `views`, the foreign tables go in a schema whose name has this added.
 pub const FOREIGN_SUFFIX: &str = "_foreign";

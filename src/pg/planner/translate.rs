@@ -3,7 +3,7 @@
 
 use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 use vdb_model::query::{Aggregate, Collation, Comparison, Function, Operator};
-use vdb_model::{Expr, Support, Type, Value};
+use vdb_model::{Expr, MICROS_PER_DAY, Support, Type, Value};
 
 use super::{LocalExpr, collation};
 use crate::fdw::request::Request;
@@ -14,7 +14,6 @@ use crate::pg::{call, list, node, text};
 
 /// Sources and the plan's decoder recurse too, on smaller stacks.
 const MAX_DEPTH: usize = 48;
-const DAY_MICROS: i64 = 86_400_000_000;
 
 /// Translates expressions over a request's tables, and adds the parameters that they need to it.
 pub struct Translator<'a> {
@@ -568,8 +567,8 @@ fn operand(expr: Expr, other: &Type) -> Expr {
                 ty: Type::Timestamp,
             },
             Type::Date,
-        ) if micros % DAY_MICROS == 0 => Expr::Const {
-            value: Value::Date((micros / DAY_MICROS) as i32),
+        ) if micros % MICROS_PER_DAY == 0 => Expr::Const {
+            value: Value::Date((micros / MICROS_PER_DAY) as i32),
             ty: Type::Date,
         },
         (
@@ -579,7 +578,7 @@ fn operand(expr: Expr, other: &Type) -> Expr {
             },
             Type::Timestamp,
         ) if days < 100_000_000 => Expr::Const {
-            value: Value::Timestamp(i64::from(days) * DAY_MICROS),
+            value: Value::Timestamp(i64::from(days) * MICROS_PER_DAY),
             ty: Type::Timestamp,
         },
         (Expr::Const { value, ty }, _) => Expr::Const {

@@ -5,13 +5,12 @@ use std::io::BufReader;
 use std::sync::Arc;
 
 use calamine::{Data, ExcelDateTime, Reader, SheetType, Sheets};
-use vdb_model::{Error, Result, SqlState, Value, days_from_civil, interrupt};
+use vdb_model::{Error, MICROS_PER_DAY, Result, SqlState, Value, days_from_civil, interrupt};
 use vdb_source_files::{OpenFile, damaged};
 use vdb_source_grid::{Order, Row, parse_moment};
 
 use crate::padding::{self, Paddings};
 
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// Excel's own limit.
 pub(crate) const MAX_COLUMNS: u32 = 16_384;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use vdb_model::filter::{self, Condition};
-use vdb_model::{Batch, Flow, Param, Query, Result, Sink, Table, Type, Value, thread};
+use vdb_model::{Batch, Flow, Param, Query, Result, Sink, Table, Value, thread};
 
 /// A record whose values are decoded only when asked for.
 pub trait Record {
@@ -33,14 +33,7 @@ impl Scan {
     /// Binds a query's parameters.
     pub fn new(query: &Query, params: &[Param]) -> Result<Scan> {
         let (table, select) = query.plain_scan()?;
-        let mut conditions = filter::conditions(&query.filter, params);
-        // These types round or trim what the file holds, so a test of that would be wrong.
-        conditions.retain(|condition| {
-            !matches!(
-                table.columns[condition.column].ty,
-                Type::Numeric(Some(_)) | Type::Char(_) | Type::Varchar(_)
-            )
-        });
+        let conditions = filter::conditions(table, &query.filter, params);
         Ok(Scan {
             table: Arc::clone(table),
             select,

@@ -1,6 +1,6 @@
 //! A reply's rows, whatever its format.
 
-use vdb_model::{Error, Result, SqlState, Type};
+use vdb_model::{Error, Result, SqlState, Type, array_literal};
 
 use crate::path::Path;
 use crate::{json, xml};
@@ -64,14 +64,8 @@ impl Field {
     /// The field's value, from all that its path reaches. `None` among them is a null.
     pub(crate) fn value(&self, mut matches: Vec<Option<String>>) -> Result<Found> {
         if matches!(self.ty.base(), Type::Array(_)) {
-            let quote = |text: Option<String>| {
-                text.map_or("NULL".into(), |t| {
-                    format!("\"{}\"", t.replace('\\', "\\\\").replace('"', "\\\""))
-                })
-            };
-            return Ok(Found::Text(format!(
-                "{{{}}}",
-                matches.into_iter().map(quote).collect::<Vec<_>>().join(",")
+            return Ok(Found::Text(array_literal(
+                matches.iter().map(Option::as_deref),
             )));
         }
         if matches.len() > 1 {

@@ -1,9 +1,9 @@
 //! Values in the binary protocol.
 
 use mysql_common::constants::ColumnType::{self, *};
-use vdb_model::{Batch, Error, Result, Type, Value, days_from_civil};
+use vdb_model::{Batch, Error, MICROS_PER_DAY, Result, Type, Value, days_from_civil};
 use vdb_source_sql::catalog::changed_type;
-use vdb_source_sql::fit::{self, MICROS_PER_DAY};
+use vdb_source_sql::fit;
 use vdb_source_sql::net::garbled;
 
 use crate::wire::{Fields, put_string};

@@ -1,7 +1,7 @@
 //! What becomes of a value that is written to a column.
 
-use vdb_model::{Column, Result, Type, Value};
-use vdb_source_sql::fit::{self, MICROS_PER_DAY};
+use vdb_model::{Column, MICROS_PER_DAY, Result, Type, Value};
+use vdb_source_sql::fit;
 use vdb_source_sql::quoted;
 
 use crate::types::Declared;

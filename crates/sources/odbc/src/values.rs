@@ -6,8 +6,8 @@ use odbc_api::buffers::{AnyColumnBufferSlice, BufferDesc, ColumnarDynBuffer};
 use odbc_api::handles::StatementRef;
 use odbc_api::parameter::{InputParameter, VarBinaryBox, VarCharBox, VarWCharBox, WithDataType};
 use odbc_api::{Bit, Cursor, CursorImpl, CursorRow, DataType, Nullable};
-use vdb_model::{Batch, Error, Flow, Result, Sink, SqlState, Type, Value};
-use vdb_source_sql::fit::{self, Decimal, MICROS_PER_DAY};
+use vdb_model::{Batch, Error, Flow, MICROS_PER_DAY, Result, Sink, SqlState, Type, Value};
+use vdb_source_sql::fit::{self, Decimal};
 
 use crate::product::Product;
 

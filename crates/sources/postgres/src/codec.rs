@@ -5,9 +5,8 @@ use std::fmt::Write;
 use bytes::{BufMut, BytesMut};
 use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
-use vdb_model::{Batch, Result, Type, Value};
+use vdb_model::{Batch, MICROS_PER_DAY, Result, Type, Value};
 use vdb_source_sql::catalog::changed_type;
-use vdb_source_sql::fit::MICROS_PER_DAY;
 use vdb_source_sql::net::garbled;
 
 use crate::types::scalar;

@@ -3,7 +3,8 @@
 use vdb_model::filter::Test;
 use vdb_model::query::Comparison;
 use vdb_model::{
-    Batch, Column, Error, Flow, ForeignKey, Key, Native, Result, Sink, SqlState, Table, Type, Value,
+    Batch, Column, DOCUMENTS, Error, Flow, ForeignKey, Key, Native, Result, Sink, SqlState, Table,
+    Type, Value,
 };
 use vdb_source_files::{Record, Scan};
 
@@ -14,7 +15,6 @@ use crate::template::{Field, Template};
 use crate::{Dataspace, xml};
 
 const RECORDINGS: &str = "recordings";
-const DOCUMENTS: &str = "_documents";
 pub(crate) const RESERVED_TABLES: &[&str] = &[RECORDINGS, DOCUMENTS];
 pub(crate) const RESERVED_COLUMNS: &[&str] = &[
     "_doc",

@@ -4,7 +4,7 @@
 //! recording[@name, @start] / (header fields, user / (id, measurement* / (time, state, channels)))
 //! ```
 
-use vdb_model::{ChildTest, Error, Flow, Result, SqlState, Type, Value, thread};
+use vdb_model::{ChildTest, Error, Flow, MICROS_PER_DAY, Result, SqlState, Type, Value, thread};
 use vdb_xml::{escape_attribute, escape_name, escape_text, forbidden_char};
 
 use crate::Dataspace;
@@ -14,7 +14,6 @@ use crate::template::{Kind, Template};
 
 /// PostgreSQL's limit for one value.
 const MAX_DOCUMENT_BYTES: usize = (1 << 30) - 1024;
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 fn checked(text: &str) -> Result<&str> {
     match forbidden_char(text) {

@@ -4,11 +4,10 @@
 use std::cmp::Ordering;
 use std::ops::RangeInclusive;
 
-use vdb_model::{Error, Result, SqlState, Type, Value};
+use vdb_model::{Error, MICROS_PER_DAY, Result, SqlState, Type, Value};
 
 use crate::{Digits, Term};
 
-pub const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// 0001-01-01 to 9999-12-31.
 pub const DAYS: RangeInclusive<i32> = -719_162..=2_932_896;
 /// The same years, in microseconds.

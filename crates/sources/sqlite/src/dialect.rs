@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rusqlite::types::Value as Owned;
 use vdb_model::query::{Aggregate, Collation, Comparison, Function, Lock, Operator};
-use vdb_model::{Capabilities, Column, Error, Result, Table, Type, Value};
-use vdb_source_sql::fit::{self, Decimal, Fit, MICROS_PER_DAY};
+use vdb_model::{Capabilities, Column, Error, MICROS_PER_DAY, Result, Table, Type, Value};
+use vdb_source_sql::fit::{self, Decimal, Fit};
 use vdb_source_sql::{Dialect, LikePart, Purpose, Term, quoted, sign, substring_bounds};
 
 use crate::values::{self, Affinity, TYPES, declared_scale};

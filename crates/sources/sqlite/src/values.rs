@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use rusqlite::types::{Assign, ToSql, Value as Owned, ValueRef};
-use vdb_model::{Error, Result, SqlState, Type, Value};
-use vdb_source_sql::fit::{self, Decimal, MICROS_PER_DAY};
+use vdb_model::{Error, MICROS_PER_DAY, Result, SqlState, Type, Value};
+use vdb_source_sql::fit::{self, Decimal};
 
 /// The Julian day of 1970-01-01 00:00.
 const JULIAN_EPOCH: f64 = 2_440_587.5;

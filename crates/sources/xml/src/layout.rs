@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use vdb_model::{Column, Error, Generated, Key, Native, Result, SqlState, Table, Type, Value};
+use vdb_model::{
+    Column, DOCUMENTS, Error, Generated, Key, Native, Result, SqlState, Table, Type, Value,
+};
 use vdb_xml::{is_ncname, trim_space};
 
 use crate::path::{Path, Start, Take};
 use crate::values;
 
-/// The table of whole documents.
-pub const DOCUMENTS: &str = "_documents";
 pub(crate) const DOC: &str = "_doc";
 pub(crate) const ID: &str = "_id";
 pub(crate) const PARENT: &str = "_parent";

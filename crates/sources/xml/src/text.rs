@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use encoding_rs::{Encoding, ISO_2022_JP, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use vdb_model::{Error, Result};
-use vdb_xml::{Event, Format, Reader, escape_attribute, escape_text};
+use vdb_xml::{Event, Format, Reader, escape_attribute, write_event};
 
 use crate::doc::{Content, Doc, Documents, Place, read_whole};
 
@@ -301,47 +301,6 @@ impl<'p> Offsets<'p> {
         }
         self.read
     }
-}
-
-/// Appends the reader's current event in one fixed spelling.
-pub(crate) fn write_event(out: &mut String, reader: &Reader<'_>, event: Event) {
-    match event {
-        Event::Start => {
-            out.extend(["<", reader.name().qualified()]);
-            for (prefix, uri) in reader.namespaces() {
-                write_attribute(out, &declaration_name(prefix), uri);
-            }
-            for attribute in reader.attributes() {
-                write_attribute(
-                    out,
-                    reader.name_of(attribute.name).qualified(),
-                    attribute.value,
-                );
-            }
-            out.push('>');
-        }
-        Event::End => out.extend(["</", reader.name().qualified(), ">"]),
-        Event::Text => escape_text(out, reader.text()),
-        Event::Comment => out.extend(["<!--", reader.text(), "-->"]),
-        Event::Instruction => out.extend(["<?", reader.target(), " ", reader.text(), "?>"]),
-        Event::Eof => {}
-    }
-}
-
-/// The attribute that declares `prefix`.
-pub(crate) fn declaration_name(prefix: &str) -> String {
-    if prefix.is_empty() {
-        "xmlns".to_owned()
-    } else {
-        format!("xmlns:{prefix}")
-    }
-}
-
-/// Appends ` name="value"`.
-pub(crate) fn write_attribute(out: &mut String, name: &str, value: &str) {
-    out.extend([" ", name, "=\""]);
-    escape_attribute(out, value);
-    out.push('"');
 }
 
 /// The splice that gives the attribute written at `span` in `text` another value, within the same

@@ -1,10 +1,9 @@
 //! Between the text in a document and typed values.
 
-use vdb_model::{Type, Value, days_from_civil};
+use vdb_model::{MICROS_PER_DAY, Type, Value, days_from_civil};
 use vdb_xml::trim_space;
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
-const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 /// Well inside what `numeric` holds.
 const MAX_NUMERIC_BYTES: usize = 1000;
 

@@ -4,10 +4,10 @@
 use std::cmp::Ordering;
 
 use vdb_model::query::{Collation, Comparison};
-use vdb_model::{Expr, Param, Query, Type, Value};
+use vdb_model::{Expr, MICROS_PER_DAY, Param, Query, Type, Value};
 
 use super::{BOUND, Renderer};
-use crate::fit::{Fit, MICROS_PER_DAY};
+use crate::fit::Fit;
 use crate::{LikePart, Purpose, Term};
 
 const FALSE: &str = "1 = 0";

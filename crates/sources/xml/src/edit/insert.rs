@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use vdb_model::write::Outcome;
 use vdb_model::{Batch, Error, Flow, Result, SqlState, Value};
+use vdb_xml::write_attribute;
 
 use super::change::{Writing, null_in, text_for, with_ids};
 use super::rows::{Assignments, Operation, is_definite, no_parent};
 use crate::layout::{Field, Source};
 use crate::path::{Axis, NameTest, Path, Space, Step, Take};
-use crate::text::write_attribute;
 
 /// Where new rows go.
 #[derive(Clone)]

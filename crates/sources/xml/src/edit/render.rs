@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use vdb_model::{Error, Result};
 use vdb_xml::escape_text;
+use vdb_xml::{declaration_name, write_attribute};
 
 use super::outline::{Element, ElementId, Origin, Outline, Text};
-use crate::text::{Splice, change_attribute, declaration_name, end_of_attributes, write_attribute};
+use crate::text::{Splice, change_attribute, end_of_attributes};
 
 const DEFAULT_INDENT: &str = "  ";
 

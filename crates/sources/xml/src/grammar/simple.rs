@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use fancy_regex::Regex;
-use vdb_model::{Type, Value};
+use vdb_model::{MICROS_PER_DAY, Type, Value};
 use vdb_xml::is_space;
 
 use crate::values;
@@ -261,7 +261,7 @@ impl Simple {
             }
             _ if text.contains(' ') => None,
             Primitive::Date => shifted(
-                values::date(bytes).map(|(days, zone)| (i64::from(days) * 86_400_000_000, zone))?,
+                values::date(bytes).map(|(days, zone)| (i64::from(days) * MICROS_PER_DAY, zone))?,
             )
             .map(Value::Int),
             Primitive::Time => shifted(values::clock(bytes, false)?).map(Value::Int),

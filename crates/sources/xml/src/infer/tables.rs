@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use vdb_model::{
-    Action, Catalog, Column, Error, ForeignKey, Result, Skipped, SqlState, Table, Type,
+    Action, Catalog, Column, DOCUMENTS, Error, ForeignKey, Result, Skipped, SqlState, Table, Type,
 };
 
 use super::naming::{Namer, table_names};
 use super::pins::Pins;
 use super::shape::{Name, Node, NodeId, Shape, TOP, Values};
-use crate::layout::{DOC, DOCUMENTS, ID, Layout, PARENT};
+use crate::layout::{DOC, ID, Layout, PARENT};
 use crate::path::{NameTest, Space};
 
 const MAX_TABLES: usize = 2000;

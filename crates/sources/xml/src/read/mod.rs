@@ -9,9 +9,7 @@ mod shred;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use vdb_model::filter::{self, Condition, Test};
-use vdb_model::{
-    Batch, Error, Flow, Param, Query, Result, Sink, Table, Type, Value, interrupt, thread,
-};
+use vdb_model::{Batch, Error, Flow, Param, Query, Result, Sink, Table, Value, interrupt, thread};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::doc::{Doc, Documents, Place, segments};
@@ -42,17 +40,7 @@ impl Scan {
         let (table, select) = query.plain_scan()?;
         let mut scan = Self::of(Layout::new(table)?, select);
         scan.for_writing = query.lock.is_some();
-        scan.wanted.conditions = filter::conditions(&query.filter, params);
-        // A document may give more digits, or blanks, than such a column keeps.
-        let is_kept_whole = |ty: &Type| {
-            !matches!(
-                ty.base(),
-                Type::Numeric(Some(_)) | Type::Char(_) | Type::Varchar(_)
-            )
-        };
-        scan.wanted
-            .conditions
-            .retain(|condition| is_kept_whole(&table.columns[condition.column].ty));
+        scan.wanted.conditions = filter::conditions(table, &query.filter, params);
         Ok(scan)
     }
 
