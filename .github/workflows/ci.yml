@@ -20,7 +20,6 @@ jobs:
           - make test-on PG=14
           - make test-on PG=16
           - make test-on PG=17
-          - make test-on PG=18
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
