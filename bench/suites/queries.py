@@ -33,7 +33,7 @@ def run(bench: Bench) -> None:
         data.load(source, tpch.REMOTE)
         db.attach(f"vdb_{wrapper}", source.url)
         peers.wrap(db, wrapper, source)
-        sessions = {"vdb": peers.session(bench, db, f"vdb_{wrapper}"), wrapper: peers.session(db, wrapper)}
+        sessions = {"vdb": peers.session(bench, db, f"vdb_{wrapper}"), wrapper: peers.session(bench, db, wrapper)}
         engines = {name: peers.engine(session) for name, session in sessions.items()}
         if source is mariadb:
             engines["DuckDB"] = peers.duck_engine(duck)
