@@ -207,6 +207,17 @@ def test_the_first_use_after_a_crash_finishes_what_is_decided(world):
     world.check(committed=True)
 
 
+def test_a_parallel_plan_is_a_first_use_too(world):
+    world.db.run("CREATE TABLE here AS SELECT generate_series(1, 1000) AS id")
+    world.strike("backend", Stopped(world.db, "decision", world.transaction()))
+    with world.db.connect() as reader:
+        reader.run("SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0")
+        read = "SELECT max(id), (SELECT count(*) FROM here) FROM mariadb.transfer"
+        assert "Gather" in reader.plan(read)
+        assert reader.rows(read) == [(world.number, 1000)]
+    world.check(committed=True)
+
+
 def test_the_worker_finishes_the_other_sources_and_retries_one_that_is_down(world):
     world.strike("backend", Stopped(world.db, "decision", world.transaction()))
     world.proxies["mariadb"].refusing = True

@@ -90,6 +90,10 @@ pub unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, flags: c_int)
         let repeats =
             flags & pg_sys::EXEC_FLAG_REWIND as c_int != 0 || !planned.scan.plan.extParam.is_null();
         let link = link_of(&plan).or_raise();
+        // Once workers run, it is too late to finish what a crash left undone at the source.
+        if (*(*(*node).ss.ps.state).es_plannedstmt).parallelModeNeeded {
+            crate::txn::before_use(&link).or_raise();
+        }
         let builder = RowBuilder::new(&link, &plan.query, &plan.outputs, &types);
         let scan = Scan::new(link.hold(), plan, repeats).or_raise();
         let outer_key = scan.correlation.as_ref().and_then(|correlation| {
