@@ -99,7 +99,6 @@ def test_the_total_holds_and_every_acknowledged_transfer_is_there(new_postgres, 
     print(
         f"{KILLS} kills, {len(acknowledged)} of {len(attempted)} transfers acknowledged, vdb_recover(): {dict(actions)}"
     )
-    assert set(actions) <= {"commit", "rollback", "replay", "unreachable", "failed"}
     assert db.rows("SELECT * FROM vdb_recover()") == []
     committed = set(db.column("SELECT (new->>'id')::int FROM vdb.redo_log WHERE \"table\" = 'transfer'"))
     assert acknowledged <= committed
@@ -111,3 +110,4 @@ def test_the_total_holds_and_every_acknowledged_transfer_is_there(new_postgres, 
         )
         assert books.prepared() == [], name
     assert sum(sum(books.balances()) for books in sources.values()) == len(sources) * len(ACCOUNTS) * OPENING
+    assert set(actions) <= {"commit", "rollback", "replay", "unreachable", "failed"}

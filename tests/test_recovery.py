@@ -437,3 +437,14 @@ def test_a_file_that_cannot_be_replaced_fails_the_commit_everywhere(db, mariadb)
     assert "could not replace" in db.error(books.booking("m", 1) + files.booking("x", 1))
     assert (books.transfers(), files.transfers(), files.prepared()) == ([], [], [])
     inner.chmod(0o755)
+
+
+def test_a_commit_that_is_cut_off_during_recovery_is_no_difference(own, mariadb, proxy):
+    books, wire = SqlBooks(mariadb), proxy(mariadb.server.port)
+    own.attach("s", mariadb.url_at(wire.port))
+    own.run(books.booking("s", 1))
+    recovery = Stopped(own, "probe_standby", "CREATE TABLE outcome AS SELECT action FROM vdb_recover()")
+    wire.cut_at(b"XA COMMIT")
+    own.run(books.booking("s", 2))
+    recovery.resume()
+    assert (own.column("SELECT * FROM outcome"), books.transfers()) == (["commit"], [1, 2])

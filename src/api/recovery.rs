@@ -181,8 +181,13 @@ fn recover(mut subject: Subject, plan: &Plan, report: &mut Report<'_>) -> Result
     if health != Health::Sound || matches!(subject.protocol, Protocol::Files(_)) {
         return Ok(());
     }
+    let look = subject.look()?;
+    if look.health() != Health::Sound {
+        // A commit has been cut off meanwhile, and its rows would pass for differences.
+        return repair::run(&subject, plan, report).map(drop);
+    }
     let mut tables = BTreeMap::new();
-    verify::run(&subject, &subject.look()?, &replayed, &mut |found| {
+    verify::run(&subject, &look, &replayed, &mut |found| {
         let (rows, first) = tables.entry(found.table).or_insert((0, i64::MAX));
         (*rows, *first) = (*rows + 1, found.serial.min(*first));
     })?;
