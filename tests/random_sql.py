@@ -164,7 +164,7 @@ class Query:
 
     sql: str
     ordered: bool = False
-    # Whether it may show either of two equal values that print differently, such as 0 and 0.00.
+    # Whether it may show either of two equal values that print differently, such as 0 and 0.00, or 'a' and 'a '.
     picks: bool = False
     may_fail: bool = False
     skips_rows: bool = True
@@ -175,7 +175,7 @@ class Query:
         value = bytes(value).decode()
         if self.picks and type_oid in (700, 701, 1700):
             return value.rstrip("0").rstrip(".") if "." in value and "e" not in value else value
-        return value
+        return value.rstrip(" ") if self.picks and type_oid == 1042 else value
 
     def explained(self):
         return dataclasses.replace(self, sql=f"EXPLAIN (VERBOSE, COSTS OFF) {self.sql}", ordered=True)

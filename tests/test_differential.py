@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from random_sql import Generator, Schema
+from random_sql import Generator, Query, Schema
 from sql_sources import NATIVE, ODBC, Source, open_source
 
 QUERIES = int(os.environ.get("VDB_QUERIES", "400"))
@@ -91,3 +91,29 @@ def test_remote_database_with_another_order_of_text(db, pg, cleanup, options):
         pytest.skip("a database can use ICU from PostgreSQL 15")
     remote = cleanup(pg.database(extension=False, options=f"TEMPLATE template0 {options}"))
     compare(db, Source("postgres", remote), QUERIES // 2, latin="WIN1252" in options)
+
+
+@pytest.mark.parametrize("kind", NATIVE)
+def test_arithmetic_at_the_least_integers(request, db, kind):
+    source = open_source(request, kind)
+    source.create("CREATE TABLE t (small smallint, whole int, big bigint, half bigint, zero bigint)")
+    source.insert("t", [[-(2**15), -(2**31), -(2**63), -(2**62), 0]] * 2)
+    db.attach("remote", source.url)
+    db.run("CREATE SCHEMA copy; CREATE TABLE copy.t AS TABLE remote.t")
+    columns = ("small", "whole", "big", "half")
+    forms = (
+        "- {}",
+        "abs({})",
+        "zero - {}",
+        "{} * 1",
+        "{} * 1::smallint",
+        "{} * 2",
+        "{} * -1",
+        "{} - 1",
+        "{} / 1",
+        "{0} + {0}",
+    )
+    for value in (form.format(column) for form in forms for column in columns):
+        query = Query(f"SELECT min({value}) FROM @.t")
+        (local_error, expected), (error, got) = answer(db, query, "copy"), answer(db, query, "remote")
+        assert (error or got) == (local_error or expected), value

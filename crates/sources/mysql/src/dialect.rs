@@ -312,6 +312,20 @@ impl Dialect for MySqlDialect {
             let safe = ty.is_integer() && right.is_safe_divisor() && right.integer() != Some(1);
             return safe.then(|| term.with_digits(Some(digits)));
         }
+        // At the least bigint, MariaDB misses an overflow of `0 - x`, and MySQL sees one in a product.
+        let misjudged = match self.server.mariadb {
+            true => op == Operator::Subtract && !right.digits?.fits(ty),
+            false => op == Operator::Multiply && !digits.fits(ty),
+        };
+        if *ty == Type::Int8 && misjudged {
+            let sql = format!(
+                "((CAST({} AS DECIMAL(20)) {} {}) DIV 1)",
+                left.sql,
+                sign(op),
+                right.sql
+            );
+            return Some(Term::derived(sql, ty, &operands));
+        }
         if ty.is_integer() {
             return Some(checked(
                 format!("({} {} {})", left.sql, sign(op), right.sql),

@@ -68,16 +68,17 @@ pub fn signed(sql: &str, declared: Declared<'_>) -> String {
 }
 
 /// An integer result, made to fail where PostgreSQL's overflows. The server computes in 64 bits, so
-/// a narrower result is also shifted to the top of them.
+/// a narrower result is also shifted to the top of them. It is made odd first, since MySQL takes a
+/// product that is the least bigint for an overflow.
 pub fn checked(sql: String, ty: &Type, digits: Digits, operands: &[&Term]) -> Term {
     let shift = match ty {
         _ if digits.fits(ty) => return Term::derived(sql, ty, operands).with_digits(Some(digits)),
-        Type::Int2 => 48,
-        Type::Int4 => 32,
+        Type::Int2 => 47,
+        Type::Int4 => 31,
         _ => return Term::derived(sql, ty, operands),
     };
     Term::derived(
-        format!("({sql} + 0 * ({sql} * {}))", 1i64 << shift),
+        format!("({sql} + 0 * (({sql} * 2 + 1) * {}))", 1i64 << shift),
         ty,
         operands,
     )
