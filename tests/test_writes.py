@@ -373,3 +373,14 @@ def test_a_row_outside_its_partition_is_refused(db, mariadb, ending):
     db.run("""CREATE TABLE whole (id int NOT NULL) PARTITION BY RANGE (id);
               ALTER TABLE whole ATTACH PARTITION s.low FOR VALUES FROM (0) TO (10)""")
     assert db.error(f"INSERT INTO s.low VALUES (1), (10) {ending}").sqlstate == "23514"
+
+
+def test_a_statement_fails_rather_than_read_rows_that_it_had_to_send(db, mariadb):
+    mariadb.run("CREATE TABLE t (id serial, k int, n int)")
+    db.attach("s", mariadb.url)
+    counted = "INSERT INTO s.t (k, n) SELECT g, (SELECT count(*) FROM s.t WHERE k < g) FROM generate_series(1, 3) g"
+    assert db.error(f"{counted} RETURNING id").sqlstate == "0A000"
+    db.run(counted)
+    assert mariadb.column("SELECT n FROM t") == [0, 0, 0]
+    missing = "SELECT g FROM generate_series(1, 5) g WHERE NOT EXISTS (SELECT FROM s.t WHERE k = g)"
+    assert db.column(f"INSERT INTO s.t (k) {missing} RETURNING k") == [4, 5]

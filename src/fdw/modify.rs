@@ -204,6 +204,7 @@ impl Modify {
 
     /// Sends the waiting rows, and tells what became of them.
     pub fn send(&mut self) -> Result<Outcome> {
+        self.hold.note_change(&self.remote.table);
         self.part
             .as_ref()
             .map_or_else(|| Ok(Outcome::default()), |part| part.send(&self.target))

@@ -4,7 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use vdb_model::{Param, Query, Result, Statement, Value};
+use vdb_model::query::Relation;
+use vdb_model::{Error, Expr, Param, Query, Result, Statement, Table, Value};
 
 use super::{Link, Stream};
 use crate::pg::{backend, spi, xact};
@@ -16,6 +17,8 @@ pub(super) struct Tracker {
     holds: RefCell<Vec<usize>>,
     /// The statement of each hold that only writes.
     writers: RefCell<Vec<usize>>,
+    /// The tables in which a running statement has rows at the source already.
+    changed: RefCell<Vec<(usize, Arc<Table>)>>,
     /// The statement that the session is in, and whether it promised a single scan.
     begun: Cell<Option<(usize, bool)>>,
 }
@@ -79,6 +82,30 @@ impl Hold {
         count(&self.link.statements.holds) > count(&self.link.statements.writers)
     }
 
+    /// Notes that the statement's rows reach `table` before its end, where its later reads would see them.
+    pub fn note_change(&self, table: &Arc<Table>) {
+        let mut changed = self.link.statements.changed.borrow_mut();
+        if !changed
+            .iter()
+            .any(|(statement, known)| *statement == self.statement && Arc::ptr_eq(known, table))
+        {
+            changed.push((self.statement, Arc::clone(table)));
+        }
+    }
+
+    /// A locking read is of the rows to write, and the writer knows which it has had.
+    fn check_unchanged(&self, query: &Query) -> Result<()> {
+        let changed = self.link.statements.changed.borrow();
+        let is_read = |(statement, table): &&(usize, Arc<Table>)| {
+            *statement == self.statement && query.lock.is_none() && reads(query, table)
+        };
+        changed.iter().find(is_read).map_or(Ok(()), |(_, table)| {
+        Err(Error::unsupported(format!("cannot read \"{}\" again in the statement that is writing it", table.name))
+            .with_detail("Its rows are written one by one, to learn how the source stores them, and the read would see them.")
+            .with_hint("Leave out RETURNING and ON CONFLICT, or select the rows into a temporary table first."))
+    })
+    }
+
     /// Begins the statement at the source, unless that is done. It must precede any read or write.
     pub fn begin(&self) -> Result<()> {
         self.begin_for(false)
@@ -101,6 +128,7 @@ impl Hold {
             .iter()
             .filter(|&&s| s == self.statement)
             .count();
+        self.check_unchanged(query)?;
         self.begin_for(once && holds == 1 && query.lock.is_none())?;
         if query.lock.is_some() {
             txn::begin_write(&self.link)?;
@@ -140,6 +168,25 @@ impl Hold {
     }
 }
 
+fn reads(query: &Query, table: &Table) -> bool {
+    fn within(exprs: &[Expr], table: &Table) -> bool {
+        let reading =
+            &mut |expr: &Expr| matches!(expr, Expr::Exists(inner) if among(&inner.from, table));
+        exprs.iter().any(|expr| expr.any(reading))
+    }
+    fn among(from: &Relation, table: &Table) -> bool {
+        match from {
+            Relation::Table { table: own, .. } => {
+                (&own.schema, &own.name) == (&table.schema, &table.name)
+            }
+            Relation::Join {
+                left, right, on, ..
+            } => among(left, table) || among(right, table) || within(on, table),
+        }
+    }
+    among(&query.from, table) || within(&query.filter, table)
+}
+
 impl Drop for Hold {
     fn drop(&mut self) {
         let tracker = &self.link.statements;
@@ -150,6 +197,12 @@ impl Drop for Hold {
         };
         if self.writes {
             remove(&mut tracker.writers.borrow_mut());
+            if !tracker.writers.borrow().contains(&self.statement) {
+                tracker
+                    .changed
+                    .borrow_mut()
+                    .retain(|(statement, _)| *statement != self.statement);
+            }
         }
         let mut holds = tracker.holds.borrow_mut();
         remove(&mut holds);
