@@ -95,7 +95,7 @@ pub fn keep<T>(value: T) -> *mut c_void {
 
 /// Private data for a plan, in a form that PostgreSQL can copy.
 pub fn pack(value: impl Serialize + 'static) -> *mut List {
-    let packed = postcard::to_extend(&value, Vec::with_capacity(1000)).expect("plans serialize");
+    let packed = postcard::to_io(&value, Vec::with_capacity(1000)).expect("plans serialize");
     let bytes = datum::varlena(&packed);
     NEWEST.set((packed.len() <= KEPT_BYTES).then(|| (packed, Rc::new(value) as _)));
     // SAFETY: a bytea constant.
