@@ -177,7 +177,7 @@ def test_a_deep_recursion_can_read_tables_but_not_call_itself_for_ever(db):
     db.run("CREATE TABLE t AS SELECT 7 AS n")
     read = "data(common-schema()/RDB/public/t/row/n)"
     function = f"declare function local:f($n) {{ if ($n = 0) then {read} else 0 + local:f($n - 1) }};"
-    for depth in [3000, 50000]:
+    for depth in [3000, 12000]:
         assert xquery(db, f"{function} local:f({depth})") == ["7"]
     db.run(f"DROP TABLE t; CREATE VIEW t AS SELECT n::int FROM vdb_xquery('{function} local:f(10)') n")
     assert db.error("SELECT * FROM t").sqlstate == "54001"

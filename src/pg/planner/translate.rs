@@ -257,11 +257,11 @@ impl<'a> Translator<'a> {
     unsafe fn param(&mut self, node: *mut Node, is_list: bool) -> Option<usize> {
         unsafe {
             let constant = (*node).type_ == NodeTag::T_Param
-                || !(self.guarded && super::comes_from_outer_row(node))
-                    && super::leaves(node, true).is_empty()
+                || super::leaves(node, true).is_empty()
                     && pg_sys::pull_varnos(self.root, node).is_null()
                     && !pg_sys::contain_volatile_functions(node)
-                    && !pg_sys::contain_subplans(node);
+                    && !pg_sys::contain_subplans(node)
+                    && !(self.guarded && super::comes_from_outer_row(node));
             constant.then(|| {
                 self.request.params.push(LocalExpr { node, is_list });
                 self.request.params.len() - 1
