@@ -37,6 +37,8 @@ def make(*arguments, checkout=ROOT):
 def bare():
     """A PostgreSQL without vdb, whose root can be installed into."""
     installation = Installation(pg_config(), new_folder("bare"))
+    # A package's documents must not follow this link into the system's folder.
+    (installation.root / "usr/share/doc").unlink(missing_ok=True)
     yield installation
     shutil.rmtree(installation.root)
 
