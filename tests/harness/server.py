@@ -107,6 +107,8 @@ class Server:
         if self.process and self.process.poll() is None:
             # Stopped first, so that it neither forks nor sees its children die.
             self.process.send_signal(signal.SIGSTOP)
+            with contextlib.suppress(ChildProcessError):
+                os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
             children = self.children()
             for pid in children:
                 with contextlib.suppress(ProcessLookupError):
@@ -150,4 +152,6 @@ def _status(pid: int) -> list[str]:
 
 
 def _has_exited(pid: int) -> bool:
-    return _status(pid)[:1] in ([], ["Z"])
+    """A zombie still holds its memory while it has other threads."""
+    status = _status(pid)
+    return not status or (status[0] == "Z" and status[17] == "1")
