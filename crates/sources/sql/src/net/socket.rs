@@ -15,6 +15,9 @@ use super::closed;
 use super::spin::Spin;
 
 const BUFFER: usize = 256 * 1024;
+/// Servers send a long answer in pieces of 8 or 16 kB. Being woken for each takes the processor from
+/// both sides, so the pieces are left to gather for this long.
+const GATHERING: Duration = Duration::from_micros(400);
 /// The state of a failed TLS handshake.
 pub(super) const TLS_FAILED: SqlState = SqlState(*b"08004");
 
@@ -65,6 +68,8 @@ pub struct Socket {
     /// When logging in must be over.
     deadline: Option<Instant>,
     spin: Spin,
+    /// The bytes received before the latest request.
+    asked_at: u64,
     pub traffic: Traffic,
 }
 
@@ -79,6 +84,7 @@ impl Socket {
             written: 0,
             deadline: (!login_limit.is_zero()).then(|| Instant::now() + login_limit),
             spin: Spin::default(),
+            asked_at: 0,
             traffic: Traffic::default(),
         }
     }
@@ -172,8 +178,11 @@ impl Socket {
     }
 
     fn await_more(&mut self) -> Result<()> {
+        let mut gathers = self.traffic.bytes - self.asked_at > BUFFER as u64;
         while !self.receive()? {
-            if !self.spin.goes_on() {
+            if std::mem::take(&mut gathers) {
+                std::thread::sleep(GATHERING);
+            } else if !self.spin.goes_on() {
                 self.wait(self.stream.fd()?, PollFlags::IN)?;
             }
         }
@@ -230,6 +239,7 @@ impl Socket {
             self.traffic.round_trips += 1;
             self.flush()?;
             self.spin.asked();
+            self.asked_at = self.traffic.bytes;
         }
         Ok(())
     }
