@@ -1,5 +1,7 @@
 """Connections to database servers: TLS, cancellation, and connections that break."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness import Certificates, wait_until
@@ -208,3 +210,16 @@ def test_mysql_logs_in_without_tls_before_it_has_cached_the_password(db, mysql):
     mysql.run("CREATE TABLE t (id int)")
     db.attach("s", mysql.url_with("SELECT"), sslmode="disable")
     assert db.value("SELECT count(*) FROM s.t") == 0
+
+
+def test_a_backend_that_exits_during_a_tls_handshake_does_not_crash(db, mysql):
+    mysql.run("CREATE TABLE t (id int PRIMARY KEY)")
+    for source in range(8):
+        db.attach(f"s{source}", mysql.url, sslmode="require")
+    with ThreadPoolExecutor(1) as pool:
+        for turn in range(40):
+            victim = db.connect()
+            pid = victim.value("SELECT pg_backend_pid()")
+            ended = pool.submit(victim.run, "DO $$ BEGIN LOOP PERFORM vdb_recover(); END LOOP; END $$")
+            db.run("SELECT pg_sleep(%s), pg_terminate_backend(%s, 10000)", 0.01 + turn / 1000, pid)
+            assert ended.exception().sqlstate == "57P01"

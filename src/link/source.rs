@@ -2,7 +2,7 @@
 
 use vdb_model::{Access, Config, Driver, Error, Result, SqlState};
 
-use crate::pg::{Oid, backend, catalog};
+use crate::pg::{Oid, backend, catalog, exit};
 
 /// A source as one user reaches it.
 #[derive(Clone)]
@@ -20,6 +20,8 @@ pub struct Source {
 
 impl Source {
     pub fn resolve(server: Oid, user: Oid) -> Result<Self> {
+        // Every thread is started on behalf of a source.
+        exit::skip_library_handlers();
         let (name, options) = catalog::server(server);
         let url = options.get("url").ok_or_else(|| {
             Error::new(

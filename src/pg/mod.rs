@@ -15,6 +15,7 @@ mod defaults;
 pub mod describe;
 pub mod error;
 mod executor;
+pub mod exit;
 mod handler;
 pub mod list;
 pub mod locks;
