@@ -1,6 +1,7 @@
 //! Answers many runs of a correlated scan with one query: for the outer rows to come where those
 //! are known, and otherwise for all values, once single runs have cost as much as that would.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use vdb_model::{Batch, Expr, Param, Pushdown, Query, Result, Support, Type, Valu
 use super::cost;
 use super::plan::ScanPlan;
 use super::scan::{Totals, key_list, key_order, name_of};
-use crate::link::Hold;
+use crate::link::{Hold, Spool};
 use crate::pg::backend;
 
 /// Answers may take this much even where `work_mem` is small, since they save remote queries.
@@ -114,6 +115,12 @@ impl Correlation {
         })
     }
 
+    /// The query for all values and the bytes that it may give, unless it too depends on an outer row.
+    pub fn uncorrelated(&self, plan: &ScanPlan) -> Option<(Arc<Query>, usize)> {
+        let is_free = plan.correlated.iter().all(|at| self.keys.contains(at));
+        is_free.then(|| (Arc::clone(&self.all), answer_bytes()))
+    }
+
     /// The parameter for which [`expect`](Self::expect) takes values.
     pub fn first_key(&self) -> usize {
         self.keys[0]
@@ -159,10 +166,12 @@ impl Correlation {
         self.spent += self.run_cost.max(measured);
     }
 
-    /// The rows of the run with these parameters, unless it should ask for them itself.
+    /// The rows of the run with these parameters, unless it should ask for them itself. `reserve`
+    /// holds those for all values, if the source can no longer be asked.
     pub fn answer(
         &mut self,
         hold: &Hold,
+        reserve: Option<&Spool>,
         params: &[Param],
         totals: &mut Totals,
     ) -> Result<Option<Batch>> {
@@ -192,7 +201,7 @@ impl Correlation {
             .as_ref()
             .is_some_and(|answers| answers.asked.as_deref().is_none_or(among))
         {
-            let asked = if self.spent > self.all_cost {
+            let asked = if reserve.is_some() || self.spent > self.all_cost {
                 None
             } else if self.some.is_some()
                 && self.coming.len() > 1
@@ -203,7 +212,16 @@ impl Correlation {
             } else {
                 return Ok(None);
             };
-            self.answers = self.fetch(hold, params, asked, totals)?;
+            self.answers = None;
+            self.answers = match reserve {
+                Some(rows) => {
+                    let mut batches = (0..).map_while(|at| rows.get(at).transpose());
+                    self.index(None, || {
+                        Ok(batches.next().transpose()?.map(Cow::into_owned))
+                    })?
+                }
+                None => self.fetch(hold, params, asked, totals)?,
+            };
         }
         let Some(answers) = &self.answers else {
             (self.some, self.all_cost) = (None, f64::INFINITY);
@@ -228,7 +246,6 @@ impl Correlation {
         self.all.select.len() - self.keys.len()
     }
 
-    /// `None` if the rows do not fit in memory, or one that may never be needed cannot be read.
     fn fetch(
         &mut self,
         hold: &Hold,
@@ -236,13 +253,27 @@ impl Correlation {
         asked: Option<Vec<Value<'static>>>,
         totals: &mut Totals,
     ) -> Result<Option<Answers>> {
-        self.answers = None;
         let (mut params, mut query) = (params.to_vec(), &self.all);
         if let (Some(list), Some(some)) = (&asked, &self.some) {
             (params[self.keys[0]], query) = (Param::List(list.clone()), some);
             self.spent += self.run_cost;
         }
         let mut stream = hold.scan(query, params, false, false)?;
+        let answers = self.index(asked, || {
+            let batch = stream.next_batch()?;
+            totals.rows += batch.as_ref().map_or(0, |batch| batch.len() as u64);
+            Ok(batch)
+        })?;
+        totals.close(stream);
+        Ok(answers)
+    }
+
+    /// `None` if the rows do not fit in memory, or one that may never be needed cannot be read.
+    fn index(
+        &self,
+        asked: Option<Vec<Value<'static>>>,
+        mut next_batch: impl FnMut() -> Result<Option<Batch>>,
+    ) -> Result<Option<Answers>> {
         let (mut answers, mut bytes) = (
             Answers {
                 asked,
@@ -251,8 +282,8 @@ impl Correlation {
             0,
         );
         let complete = loop {
-            let batch = match stream.next_batch() {
-                Ok(Some(batch)) if bytes < ANSWER_BYTES.max(backend::hash_memory()) => batch,
+            let batch = match next_batch() {
+                Ok(Some(batch)) if bytes < answer_bytes() => batch,
                 Err(error) if !error.state.0.starts_with(b"22") => return Err(error),
                 end => break matches!(end, Ok(None)),
             };
@@ -267,12 +298,14 @@ impl Correlation {
                 }
             }
             bytes += batch.bytes() + batch.len() * 64;
-            totals.rows += batch.len() as u64;
             answers.batches.push(batch);
         };
-        totals.close(stream);
         Ok(complete.then_some(answers))
     }
+}
+
+fn answer_bytes() -> usize {
+    ANSWER_BYTES.max(backend::hash_memory())
 }
 
 /// The column and the parameter of an equality whose values are equal only if they are identical.

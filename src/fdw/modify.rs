@@ -82,10 +82,12 @@ impl Modify {
             target: Rc::new(Target {
                 table: Arc::clone(&remote.table),
                 layout: Layout::of(&remote.table),
+                faithful: remote.faithful.clone(),
                 operation: request.operation,
                 skip_conflicts: request.skip_conflicts,
                 returning: request.returning,
                 began: txn::overlap::tick(),
+                command: backend::writing_command(),
             }),
             part: None,
             set: attributes
@@ -186,10 +188,10 @@ impl Modify {
             Some(part) => part,
             None => {
                 self.hold.begin()?;
-                self.deferred = self.hold.is_read();
-                self.part.insert(txn::writing(&self.hold.link)?)
+                self.part.insert(txn::writable(&self.hold.link)?)
             }
         };
+        self.deferred = self.deferred || self.hold.is_read();
         let sent = |&at: &usize| match self.target.operation {
             Operation::Insert => self.set[at] && !self.left_out.contains(&at) || !new[at].is_null(),
             Operation::Update => self.set[at] || self.triggered && new[at] != old[at],
@@ -204,7 +206,6 @@ impl Modify {
 
     /// Sends the waiting rows, and tells what became of them.
     pub fn send(&mut self) -> Result<Outcome> {
-        self.hold.note_change(&self.remote.table);
         self.part
             .as_ref()
             .map_or_else(|| Ok(Outcome::default()), |part| part.send(&self.target))
@@ -230,6 +231,7 @@ impl Modify {
         let Some(part) = self.part.take() else {
             return Ok(());
         };
+        self.hold.end_reading();
         if let Some(bulk) = self.bulk.as_ref().filter(|_| self.rows >= BULK_ROWS) {
             part.send_in_bulk(&self.target, bulk, self.rows)?;
         }

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use vdb_model::{Batch, Param, Result, Traffic, Value};
+use vdb_model::{Batch, Param, Query, Result, Traffic, Value};
 
 use super::decorrelate::Correlation;
 use super::plan::ScanPlan;
-use crate::link::{Hold, Link, Stream};
+use crate::link::{Everything, Hold, Link, Reserve, Stream};
 
 /// The memory for the results of a scan that runs again and again.
 const REMEMBERED_BYTES: usize = 8 << 20;
@@ -20,6 +21,8 @@ enum Rows {
     /// With the batches so far, while they may yet be remembered under these parameters.
     Streaming(Stream, Option<(Vec<u8>, Batches)>),
     Known(std::vec::IntoIter<Rc<Batch>>),
+    /// With the place of the next batch in the reserve.
+    Reserved(usize),
 }
 
 /// What a scan has taken from its source.
@@ -46,6 +49,7 @@ pub struct Scan {
     /// Whether it may run more than once.
     repeats: bool,
     pub correlation: Option<Correlation>,
+    reserve: Rc<Reserve>,
     remembered: HashMap<Vec<u8>, Batches>,
     remembered_bytes: usize,
     /// Of the runs that have stopped.
@@ -53,15 +57,33 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub fn new(hold: Hold, plan: Rc<ScanPlan>, repeats: bool) -> Result<Self> {
-        let correlated = !plan.correlated.is_empty() && plan.keys.is_empty();
+    /// `constants` gives the parameters, with any value for those that come from an outer row.
+    pub fn new(
+        hold: Hold,
+        plan: Rc<ScanPlan>,
+        repeats: bool,
+        constants: impl Fn() -> Vec<Param> + 'static,
+    ) -> Result<Self> {
+        let correlation = match !plan.correlated.is_empty() && plan.keys.is_empty() {
+            true => Correlation::new(&plan, &*hold.link.pushdown()?),
+            false => None,
+        };
+        let uncorrelated = correlation.as_ref().and_then(|it| it.uncorrelated(&plan));
+        let own = Rc::clone(&plan);
+        let reserve = hold.reserve(&plan.query, move || {
+            let (query, most_bytes) = uncorrelated
+                .clone()
+                .or_else(|| Some((unkeyed(&own)?, usize::MAX)))?;
+            Some(Everything {
+                query,
+                params: constants(),
+                most_bytes,
+            })
+        });
         Ok(Self {
             rows: Rows::Waiting,
-            correlation: if correlated {
-                Correlation::new(&plan, &*hold.link.pushdown()?)
-            } else {
-                None
-            },
+            correlation,
+            reserve,
             hold,
             plan,
             repeats,
@@ -79,7 +101,12 @@ impl Scan {
         !matches!(self.rows, Rows::Waiting)
     }
 
-    pub fn start(&mut self, params: Vec<Param>) -> Result<()> {
+    /// `more` tells that a key join has further batches.
+    pub fn start(&mut self, params: Vec<Param>, more: bool) -> Result<()> {
+        if self.reserve.rows().is_some() && self.correlation.is_none() {
+            self.rows = Rows::Reserved(0);
+            return Ok(());
+        }
         let keyed = !self.plan.keys.is_empty();
         // A statement reads one snapshot, so equal parameters give equal rows.
         let name =
@@ -90,7 +117,7 @@ impl Scan {
             .cloned();
         if let (None, Some(correlation)) = (&known, &mut self.correlation) {
             known = correlation
-                .answer(&self.hold, &params, &mut self.totals)?
+                .answer(&self.hold, self.reserve.rows(), &params, &mut self.totals)?
                 .map(|rows| vec![Rc::new(rows)]);
         }
         if let Some(batches) = known {
@@ -101,6 +128,7 @@ impl Scan {
         let stream = self
             .hold
             .scan(&self.plan.query, params, self.plan.brief, once)?;
+        self.reserve.wanted.set(self.repeats || more);
         self.correlation
             .iter_mut()
             .for_each(|correlation| correlation.count_run(started.elapsed()));
@@ -112,6 +140,14 @@ impl Scan {
         let (stream, kept) = match &mut self.rows {
             Rows::Waiting => return Ok(None),
             Rows::Known(batches) => return Ok(batches.next()),
+            Rows::Reserved(place) => {
+                *place += 1;
+                let batch = self
+                    .reserve
+                    .rows()
+                    .map_or(Ok(None), |rows| rows.get(*place - 1))?;
+                return Ok(batch.map(|batch| Rc::new(batch.into_owned())));
+            }
             Rows::Streaming(stream, kept) => (stream, kept),
         };
         let batch = stream.next_batch()?.map(Rc::new);
@@ -139,6 +175,13 @@ impl Scan {
             self.totals.close(stream);
         }
     }
+}
+
+/// The query for all batches of a key join at once, unless it has parameters from an outer row.
+fn unkeyed(plan: &ScanPlan) -> Option<Arc<Query>> {
+    let mut query = Query::clone(&plan.query);
+    query.filter.truncate(query.filter.len() - plan.keys.len());
+    plan.correlated.is_empty().then(|| Arc::new(query))
 }
 
 /// Bytes that are equal only for identical parameters.

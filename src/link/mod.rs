@@ -1,5 +1,6 @@
 //! This backend's sessions with sources, which last across transactions.
 
+mod reserve;
 mod source;
 mod spool;
 mod statement;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use vdb_model::interrupt::Interrupt;
 use vdb_model::{Error, Pushdown, Result, Session, SqlState};
 
+pub use reserve::{Everything, Reserve};
 pub use source::Source;
 pub use spool::Spool;
 pub use statement::Hold;

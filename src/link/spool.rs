@@ -1,5 +1,6 @@
 //! A queue of batches in bounded memory.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -55,17 +56,28 @@ impl Spool {
     }
 
     pub fn pop(&mut self) -> Result<Option<Batch>> {
-        match (self.entries.pop_front(), &self.file) {
-            (Some(Entry::Memory(batch)), _) => {
+        match self.entries.pop_front() {
+            Some(Entry::Memory(batch)) => {
                 self.in_memory -= batch.bytes();
                 Ok(Some(batch))
             }
-            (Some(Entry::File { offset, length }), Some(file)) => {
+            entry => Ok(self.load(entry.as_ref())?.map(Cow::into_owned)),
+        }
+    }
+
+    /// A batch that stays in the queue.
+    pub fn get(&self, place: usize) -> Result<Option<Cow<'_, Batch>>> {
+        self.load(self.entries.get(place))
+    }
+
+    fn load<'a>(&self, entry: Option<&'a Entry>) -> Result<Option<Cow<'a, Batch>>> {
+        match (entry, &self.file) {
+            (Some(Entry::Memory(batch)), _) => Ok(Some(Cow::Borrowed(batch))),
+            (Some(&Entry::File { offset, length }), Some(file)) => {
                 let mut bytes = vec![0; length];
                 file.read_exact_at(&mut bytes, offset).map_err(failure)?;
-                postcard::from_bytes(&bytes)
-                    .map(Some)
-                    .map_err(Error::internal)
+                let batch = postcard::from_bytes(&bytes).map_err(Error::internal)?;
+                Ok(Some(Cow::Owned(batch)))
             }
             _ => Ok(None),
         }

@@ -1,13 +1,12 @@
 //! Tells a session where statements begin and end, so that each reads one snapshot.
 
-use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use vdb_model::query::Relation;
-use vdb_model::{Error, Expr, Param, Query, Result, Statement, Table, Value};
+use vdb_model::{Param, Query, Result, Statement, Table, Value};
 
-use super::{Link, Stream};
+use super::{Everything, Link, Reserve, Stream};
 use crate::pg::{backend, spi, xact};
 use crate::txn;
 
@@ -17,8 +16,9 @@ pub(super) struct Tracker {
     holds: RefCell<Vec<usize>>,
     /// The statement of each hold that only writes.
     writers: RefCell<Vec<usize>>,
-    /// The tables in which a running statement has rows at the source already.
-    changed: RefCell<Vec<(usize, Arc<Table>)>>,
+    /// The latest statement to have had a hold that scans, of those that write.
+    reading_writer: Cell<Option<usize>>,
+    reserves: RefCell<Vec<Weak<Reserve>>>,
     /// The statement that the session is in, and whether it promised a single scan.
     begun: Cell<Option<(usize, bool)>>,
 }
@@ -27,12 +27,19 @@ impl Tracker {
     pub(super) fn reset(&self) {
         self.begun.set(None);
     }
+
+    fn reserves(&self) -> Vec<Rc<Reserve>> {
+        let reserves = self.reserves.borrow();
+        reserves.iter().filter_map(Weak::upgrade).collect()
+    }
 }
 
 /// A running statement's claim on a link. The statement ends there with its last hold.
 pub struct Hold {
     pub link: Rc<Link>,
     statement: usize,
+    /// The first command whose writes it must not see.
+    command: u32,
     subtransaction: u32,
     writes: bool,
 }
@@ -45,6 +52,7 @@ impl Link {
         Hold {
             link: Rc::clone(self),
             statement,
+            command: backend::first_unseen_command(),
             subtransaction: backend::subtransaction(),
             writes: false,
         }
@@ -56,6 +64,13 @@ impl Link {
         hold.writes = true;
         self.statements.writers.borrow_mut().push(hold.statement);
         hold
+    }
+
+    /// The reserves to fill before rows of `command` reach `table`.
+    pub fn reserves_due(&self, table: &Table, command: u32) -> Vec<Rc<Reserve>> {
+        let mut reserves = self.statements.reserves();
+        reserves.retain(|reserve| reserve.is_due(table, command));
+        reserves
     }
 
     /// Gives the session the settings that its driver keeps in vdb's own tables.
@@ -70,7 +85,7 @@ impl Link {
 }
 
 impl Hold {
-    /// Whether the statement has any hold that scans.
+    /// Whether the statement that this hold writes for scans, or has scanned, as a stable function does.
     pub fn is_read(&self) -> bool {
         let count = |holds: &RefCell<Vec<usize>>| {
             holds
@@ -79,31 +94,41 @@ impl Hold {
                 .filter(|&&s| s == self.statement)
                 .count()
         };
-        count(&self.link.statements.holds) > count(&self.link.statements.writers)
+        let tracker = &self.link.statements;
+        tracker.reading_writer.get() == Some(self.statement)
+            || count(&tracker.holds) > count(&tracker.writers)
     }
 
-    /// Notes that the statement's rows reach `table` before its end, where its later reads would see them.
-    pub fn note_change(&self, table: &Arc<Table>) {
-        let mut changed = self.link.statements.changed.borrow_mut();
-        if !changed
-            .iter()
-            .any(|(statement, known)| *statement == self.statement && Arc::ptr_eq(known, table))
-        {
-            changed.push((self.statement, Arc::clone(table)));
+    /// A reserve for a scan with this query. `everything` is asked only if it has to be filled.
+    pub fn reserve(
+        &self,
+        query: &Arc<Query>,
+        everything: impl Fn() -> Option<Everything> + 'static,
+    ) -> Rc<Reserve> {
+        let reserve = Rc::new(Reserve {
+            statement: self.statement,
+            command: self.command,
+            query: Arc::clone(query),
+            everything: Box::new(everything),
+            wanted: Cell::new(true),
+            rows: OnceCell::new(),
+        });
+        // A locking read is of the rows to write, and the writer knows which it has had.
+        if query.lock.is_none() {
+            let mut reserves = self.link.statements.reserves.borrow_mut();
+            reserves.retain(|other| other.strong_count() > 0);
+            reserves.push(Rc::downgrade(&reserve));
         }
+        reserve
     }
 
-    /// A locking read is of the rows to write, and the writer knows which it has had.
-    fn check_unchanged(&self, query: &Query) -> Result<()> {
-        let changed = self.link.statements.changed.borrow();
-        let is_read = |(statement, table): &&(usize, Arc<Table>)| {
-            *statement == self.statement && query.lock.is_none() && reads(query, table)
-        };
-        changed.iter().find(is_read).map_or(Ok(()), |(_, table)| {
-        Err(Error::unsupported(format!("cannot read \"{}\" again in the statement that is writing it", table.name))
-            .with_detail("Its rows are written one by one, to learn how the source stores them, and the read would see them.")
-            .with_hint("Leave out RETURNING and ON CONFLICT, or select the rows into a temporary table first."))
-    })
+    /// Notes that none of the statement's scans will start again.
+    pub fn end_reading(&self) {
+        for reserve in self.link.statements.reserves() {
+            if reserve.statement == self.statement {
+                reserve.wanted.set(false);
+            }
+        }
     }
 
     /// Begins the statement at the source, unless that is done. It must precede any read or write.
@@ -128,12 +153,15 @@ impl Hold {
             .iter()
             .filter(|&&s| s == self.statement)
             .count();
-        self.check_unchanged(query)?;
+
         self.begin_for(once && holds == 1 && query.lock.is_none())?;
         if query.lock.is_some() {
             txn::begin_write(&self.link)?;
         }
         txn::flush(&self.link)?;
+        if query.lock.is_none() {
+            txn::check_unwritten(&self.link, query, self.command)?;
+        }
         Stream::start(&self.link, query, params, brief, self.subtransaction)
     }
 
@@ -168,25 +196,6 @@ impl Hold {
     }
 }
 
-fn reads(query: &Query, table: &Table) -> bool {
-    fn within(exprs: &[Expr], table: &Table) -> bool {
-        let reading =
-            &mut |expr: &Expr| matches!(expr, Expr::Exists(inner) if among(&inner.from, table));
-        exprs.iter().any(|expr| expr.any(reading))
-    }
-    fn among(from: &Relation, table: &Table) -> bool {
-        match from {
-            Relation::Table { table: own, .. } => {
-                (&own.schema, &own.name) == (&table.schema, &table.name)
-            }
-            Relation::Join {
-                left, right, on, ..
-            } => among(left, table) || among(right, table) || within(on, table),
-        }
-    }
-    among(&query.from, table) || within(&query.filter, table)
-}
-
 impl Drop for Hold {
     fn drop(&mut self) {
         let tracker = &self.link.statements;
@@ -197,12 +206,13 @@ impl Drop for Hold {
         };
         if self.writes {
             remove(&mut tracker.writers.borrow_mut());
-            if !tracker.writers.borrow().contains(&self.statement) {
-                tracker
-                    .changed
-                    .borrow_mut()
-                    .retain(|(statement, _)| *statement != self.statement);
+        }
+        if tracker.writers.borrow().contains(&self.statement) {
+            if !self.writes {
+                tracker.reading_writer.set(Some(self.statement));
             }
+        } else if tracker.reading_writer.get() == Some(self.statement) {
+            tracker.reading_writer.set(None);
         }
         let mut holds = tracker.holds.borrow_mut();
         remove(&mut holds);

@@ -78,6 +78,23 @@ pub fn statement_id() -> usize {
     }
 }
 
+/// The first command of this transaction whose writes the running statement must not see.
+pub fn first_unseen_command() -> u32 {
+    // SAFETY: an active snapshot is valid.
+    unsafe {
+        match pg_sys::ActiveSnapshotSet() {
+            true => (*pg_sys::GetActiveSnapshot()).curcid,
+            false => u32::MAX,
+        }
+    }
+}
+
+/// The number of the command that is about to write. Later statements get greater ones.
+pub fn writing_command() -> u32 {
+    // SAFETY: may be called at any time within a transaction.
+    unsafe { pg_sys::GetCurrentCommandId(true) }
+}
+
 /// The user whose privileges apply.
 pub fn current_user() -> Oid {
     // SAFETY: reads a global.

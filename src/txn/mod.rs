@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use vdb_commit::names;
 use vdb_model::write::Writer;
-use vdb_model::{Branch, Error, Result, SqlState};
+use vdb_model::{Branch, Error, Query, Result, SqlState};
 
 pub use part::Part;
 pub use queue::{Bulk, Target};
@@ -92,16 +92,21 @@ pub fn flush(link: &Rc<Link>) -> Result<()> {
     find(link).map_or(Ok(()), |part| part.flush_for_reading())
 }
 
-/// Comes before a scan that locks rows.
-pub fn begin_write(link: &Rc<Link>) -> Result<()> {
-    writing(link)?.enter(level())
+/// Fails if the query would show rows that `command` or a later one has written.
+pub fn check_unwritten(link: &Link, query: &Query, command: u32) -> Result<()> {
+    find(link).map_or(Ok(()), |part| part.writers.check_unwritten(query, command))
 }
 
-/// The transaction's part at a link whose statement has begun, ready to write.
-pub fn writing(link: &Rc<Link>) -> Result<Rc<Part>> {
+/// Comes before a scan that locks rows.
+pub fn begin_write(link: &Rc<Link>) -> Result<()> {
+    writable(link)?.enter(level())
+}
+
+/// The transaction's part at a link whose statement has begun, if it may write.
+pub fn writable(link: &Rc<Link>) -> Result<Rc<Part>> {
     check_writable(&link.source)?;
     let part = find(link).ok_or_else(|| Error::internal("a write came before its statement"))?;
-    part.begin()?;
+    part.check()?;
     Ok(part)
 }
 

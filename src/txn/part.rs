@@ -10,7 +10,7 @@ use std::time::Duration;
 use vdb_commit::journal::Journal;
 use vdb_commit::names;
 use vdb_commit::record::{self, Operation};
-use vdb_model::interrupt::Interrupt;
+use vdb_model::interrupt::{self, Interrupt};
 use vdb_model::write::{Outcome, Protocol, Writer};
 use vdb_model::{Action, Branch, DOCUMENTS, Error, Result, SqlState, Value};
 
@@ -55,7 +55,7 @@ pub struct Part {
     pub witness: Option<i64>,
     writing: OnceCell<Writing>,
     queues: RefCell<Vec<Queue>>,
-    writers: Writers,
+    pub(super) writers: Writers,
     pub journal: RefCell<Journal>,
     /// The nesting level that each of the source's savepoints undoes. Its id is its place, from 1.
     /// They are set only when a level first writes.
@@ -100,7 +100,7 @@ impl Part {
     }
 
     /// Starts the source's transaction, unless that is done.
-    pub(super) fn begin(&self) -> Result<()> {
+    fn begin(&self) -> Result<()> {
         if self.writing.get().is_some() {
             return self.check();
         }
@@ -140,7 +140,7 @@ impl Part {
         Ok(())
     }
 
-    fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         self.failure
             .borrow()
             .as_ref()
@@ -174,8 +174,10 @@ impl Part {
         }
     }
 
-    /// Makes sure that what `level` does next at the source can be undone alone.
+    /// Makes sure that what `level` does next at the source can be undone alone. It is put off until
+    /// rows are sent or locked, since it ends the statement's snapshot.
     pub(super) fn enter(&self, level: u32) -> Result<()> {
+        self.begin()?;
         if self.savepoints.borrow().last().copied().unwrap_or(1) < level {
             self.flush_where(|queue| queue.level < level)?;
             self.set_savepoint()?;
@@ -211,7 +213,7 @@ impl Part {
     ) -> Result<bool> {
         let rows = Rows::of_new(columns, new);
         with_writer(&self.link, |writer| {
-            writer.stores_as_given(&target.table, rows.change(target))
+            writer.stores_as_given(&target.table, rows.change(target, &[]))
         })
     }
 
@@ -234,7 +236,6 @@ impl Part {
             Some(at) => at,
             None => {
                 self.flush_for_reading()?;
-                self.enter(level())?;
                 let mut queues = self.queues.borrow_mut();
                 queues.push(Queue::new(target, level(), backend::statement_id()));
                 queues.len() - 1
@@ -248,7 +249,8 @@ impl Part {
         let (level, full) = (queues[at].level, queues[at].pop_full()?);
         drop(queues);
         full.map_or(Ok(()), |rows| {
-            self.on_behalf_of(level, || self.apply(target, level, &rows).map(|_| ()))
+            self.enter(level)?;
+            self.on_behalf_of(level, || self.write(target, level, &rows, true).map(drop))
         })
     }
 
@@ -269,19 +271,37 @@ impl Part {
             return Ok(());
         }
         self.settle()?;
+        self.keep_from_readers(target)?;
         let id = self.set_savepoint()?;
         self.stale_savepoints.set(true);
-        let count = with_writer(&self.link, |writer| {
-            writer.apply_where(&target.table, bulk.set.as_deref(), &bulk.filter)
-        })?;
-        if count != Some(rows) {
-            self.stale_savepoints.set(false);
-            return with_writer(&self.link, |writer| writer.rollback_to(id));
+        if !with_writer(&self.link, |writer| {
+            writer.start_where(&target.table, bulk.set.as_deref(), &bulk.filter)
+        })? {
+            return Ok(());
         }
+        // The records are the same whichever way the rows go, so they are made while the source works.
         let mut queue = self.queues.borrow_mut().remove(0);
-        self.note_written(target, queue.level);
-        while let Some(rows) = queue.pop()? {
-            self.record(target, queue.level, &rows, &Outcome::default());
+        let recorded = queue.each(|rows| {
+            self.record(target, queue.level, rows, &Outcome::default());
+            interrupt::check()
+        });
+        let count = with_writer(&self.link, |writer| writer.finish_where())?;
+        recorded?;
+        if count == Some(rows) {
+            self.note_written(target, queue.level);
+            return Ok(());
+        }
+        queue.recorded = true;
+        self.queues.borrow_mut().push(queue);
+        self.stale_savepoints.set(false);
+        with_writer(&self.link, |writer| writer.rollback_to(id))
+    }
+
+    /// Has the scans that must not see a target's rows read its table first.
+    fn keep_from_readers(&self, target: &Target) -> Result<()> {
+        for reserve in self.link.reserves_due(&target.table, target.command) {
+            with_writer(&self.link, |writer| writer.settle())?;
+            reserve.fill(&self.link)?;
         }
         Ok(())
     }
@@ -305,9 +325,12 @@ impl Part {
             let Some(mut queue) = next.map(|at| self.queues.borrow_mut().remove(at)) else {
                 return self.settle().map(|()| total);
             };
+            self.enter(queue.level).inspect_err(|error| {
+                self.failure.replace(Some((queue.level, error.clone())));
+            })?;
             self.on_behalf_of(queue.level, || {
                 while let Some(rows) = queue.pop()? {
-                    let outcome = self.apply(&queue.target, queue.level, &rows)?;
+                    let outcome = self.write(&queue.target, queue.level, &rows, !queue.recorded)?;
                     total = Outcome {
                         count: total.count + outcome.count,
                         stored: outcome.stored,
@@ -318,8 +341,12 @@ impl Part {
         }
     }
 
-    fn apply(&self, target: &Target, level: u32, rows: &Rows) -> Result<Outcome> {
-        let change = rows.change(target);
+    fn write(&self, target: &Target, level: u32, rows: &Rows, record: bool) -> Result<Outcome> {
+        let follows_others = rows.len() > 1 || self.writers.has_begun(target);
+        let mut guarded = rows.columns.clone();
+        guarded.retain(|&at| follows_others && target.faithful[at]);
+        let change = rows.change(target, &guarded);
+        self.keep_from_readers(target)?;
         self.writers.check(&self.link, target, change)?;
         self.note_written(target, level);
         self.in_flight.set(Some(level));
@@ -336,7 +363,7 @@ impl Part {
             );
             return Err(self.link.source.blame(Error::new(SqlState(*b"27000"), message))
                 .with_detail("A trigger at the source or the same statement has changed or kept them, or a column that identifies them is declared with a type that alters its values.")
-                .with_hint("Give the table a key, and declare its columns with the source's types."));
+                .with_hint("Write such rows in statements of their own, give the table a key, and declare its columns with the source's types."));
         }
         if outcome.count > rows.len()
             && !target.layout.key.is_empty()
@@ -350,7 +377,9 @@ impl Part {
                 .with_detail("Writing a row by its key would have changed other rows too.")
                 .with_hint("Set the option key on columns that tell all rows apart, or on none."));
         }
-        self.record(target, level, rows, &outcome);
+        if record {
+            self.record(target, level, rows, &outcome);
+        }
         Ok(outcome)
     }
 
@@ -390,7 +419,7 @@ impl Part {
         let mut journal = self.journal.borrow_mut();
         record::encode(
             &target.layout,
-            rows.change(target),
+            rows.change(target, &[]),
             outcome,
             journal.buffer(level),
         );

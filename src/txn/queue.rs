@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use vdb_commit::record::{Layout, Operation};
 use vdb_model::write::Change;
-use vdb_model::{Batch, Expr, Result, Table, Type, Value};
+use vdb_model::{Batch, Error, Expr, Result, Table, Type, Value};
 
 use crate::link::Spool;
 
@@ -18,11 +18,15 @@ const FULL_BYTES: usize = 768 * 1024;
 pub struct Target {
     pub table: Arc<Table>,
     pub layout: Layout,
+    /// Whether each column's old values are just what the source holds.
+    pub faithful: Vec<bool>,
     pub operation: Operation,
     pub skip_conflicts: bool,
     pub returning: bool,
     /// When the statement began, by [`overlap::tick`](super::overlap::tick).
     pub began: u64,
+    /// Its number among PostgreSQL's commands.
+    pub command: u32,
 }
 
 /// An UPDATE or DELETE as the source could run it by itself.
@@ -77,7 +81,7 @@ impl Rows {
         }
     }
 
-    pub fn change(&self, target: &Target) -> Change<'_> {
+    pub fn change<'a>(&'a self, target: &Target, guarded: &'a [usize]) -> Change<'a> {
         let Self { columns, old, new } = self;
         match target.operation {
             Operation::Insert => Change::Insert {
@@ -85,7 +89,12 @@ impl Rows {
                 new,
                 skip_conflicts: target.skip_conflicts,
             },
-            Operation::Update => Change::Update { columns, old, new },
+            Operation::Update => Change::Update {
+                columns,
+                old,
+                new,
+                guarded,
+            },
             Operation::Delete => Change::Delete { old },
         }
     }
@@ -99,6 +108,8 @@ pub struct Queue {
     pub statement: usize,
     /// All that were ever pushed.
     pub rows: usize,
+    /// Whether the log has the rows already.
+    pub recorded: bool,
     /// The columns of each pair of old and new batches in the spool.
     shapes: VecDeque<Vec<usize>>,
     spool: Spool,
@@ -112,6 +123,7 @@ impl Queue {
             level,
             statement,
             rows: 0,
+            recorded: false,
             shapes: VecDeque::new(),
             spool: Spool::default(),
             open: None,
@@ -147,6 +159,20 @@ impl Queue {
         self.shapes.push_back(rows.columns);
         self.spool.push(rows.old)?;
         self.spool.push(rows.new)
+    }
+
+    /// Visits the rows, which stay in the queue.
+    pub fn each(&self, mut visit: impl FnMut(&Rows) -> Result<()>) -> Result<()> {
+        for (at, columns) in self.shapes.iter().enumerate() {
+            let batch = |at| Ok::<_, Error>(self.spool.get(at)?.unwrap_or_default().into_owned());
+            let rows = Rows {
+                columns: columns.clone(),
+                old: batch(2 * at)?,
+                new: batch(2 * at + 1)?,
+            };
+            visit(&rows)?;
+        }
+        self.open.as_ref().map_or(Ok(()), visit)
     }
 
     /// Whether there are rows that no later row can join.

@@ -435,6 +435,7 @@ impl<'a> Replayer<'a> {
                 columns: &updated,
                 old: &olds,
                 new: &updates,
+                guarded: &[],
             };
             self.write(link, &table, record, change, updated_rows)?;
         }

@@ -218,7 +218,10 @@ impl Redo<'_> {
             (Some(filter), set) => match set.collect::<Option<Vec<_>>>() {
                 Some(set) => with_writer(self.link, |writer| {
                     let set = (self.record.operation == Operation::Update).then_some(&set[..]);
-                    writer.apply_where(self.table, set, &filter)
+                    match writer.start_where(self.table, set, &filter)? {
+                        true => writer.finish_where(),
+                        false => Ok(None),
+                    }
                 })?,
                 None => None,
             },
@@ -245,6 +248,7 @@ impl Redo<'_> {
                 columns,
                 old,
                 new: &chosen(&self.record.new),
+                guarded: &[],
             },
             _ => Change::Delete { old },
         };

@@ -74,6 +74,7 @@ pub fn encode(documents: &[ChangedFile], out: &mut Vec<u8>) {
             },
             (_, None) => Change::Delete { old },
             _ => Change::Update {
+                guarded: &[],
                 columns: &[0, 1],
                 old,
                 new,

@@ -159,7 +159,9 @@ impl Record {
 pub fn encode(layout: &Layout, change: Change<'_>, outcome: &Outcome, out: &mut Vec<u8>) {
     let (operation, given, old, new) = match change {
         Change::Insert { columns, new, .. } => (Operation::Insert, columns, None, Some(new)),
-        Change::Update { columns, old, new } => (Operation::Update, columns, Some(old), Some(new)),
+        Change::Update {
+            columns, old, new, ..
+        } => (Operation::Update, columns, Some(old), Some(new)),
         Change::Delete { old } => (Operation::Delete, &[][..], Some(old), None),
     };
     let stored = new.and(outcome.stored.as_ref());
@@ -357,6 +359,7 @@ mod tests {
 
     fn update(stored: Option<Batch>) -> Vec<u8> {
         let change = Change::Update {
+            guarded: &[],
             columns: &[1],
             old: &batch(&[Value::Int(1), Value::Int(-2), Value::Null]),
             new: &batch(&[Value::Int(300)]),

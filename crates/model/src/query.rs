@@ -246,7 +246,28 @@ pub enum Expr {
     Exists(Box<Query>),
 }
 
+impl Relation {
+    fn reads(&self, table: &Table) -> bool {
+        match self {
+            Self::Table { table: own, .. } => own.is_same(table),
+            Self::Join {
+                left, right, on, ..
+            } => left.reads(table) || right.reads(table) || any_reads(on, table),
+        }
+    }
+}
+
+fn any_reads(exprs: &[Expr], table: &Table) -> bool {
+    let reading = &mut |expr: &Expr| matches!(expr, Expr::Exists(inner) if inner.reads(table));
+    exprs.iter().any(|expr| expr.any(reading))
+}
+
 impl Query {
+    /// Whether it names `table`, if only in a subquery.
+    pub fn reads(&self, table: &Table) -> bool {
+        self.from.reads(table) || any_reads(&self.filter, table)
+    }
+
     /// Reads these columns of all rows.
     pub fn scan(table: &Arc<Table>, columns: impl IntoIterator<Item = usize>) -> Self {
         let select = columns.into_iter().map(|at| Expr::column(table, 0, at));

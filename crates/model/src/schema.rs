@@ -46,6 +46,11 @@ impl Table {
         }
     }
 
+    /// Whether both stand for one table of a source.
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.schema, &self.name) == (&other.schema, &other.name)
+    }
+
     pub fn column_index(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }

@@ -3,7 +3,7 @@
 //! A transaction calls, after [`Session::begin_statement`](crate::Session::begin_statement):
 //!
 //! ```text
-//! begin  (locking scans | apply | apply_where | lookup | savepoints)*  [prepare]  commit | rollback
+//! begin  (locking scans | apply | start_where finish_where | lookup | savepoints)*  [prepare]  commit | rollback
 //! ```
 //!
 //! and then `end_transaction`. The caller buffers rows, keeps the log and orders the calls. A writer
@@ -72,6 +72,8 @@ pub enum Change<'a> {
         columns: &'a [usize],
         old: &'a Batch,
         new: &'a Batch,
+        /// A row is not found if a trigger for an earlier one has changed it in these columns.
+        guarded: &'a [usize],
     },
     Delete {
         old: &'a Batch,
@@ -145,16 +147,21 @@ pub trait Writer {
         Ok(())
     }
 
-    /// Updates (with `set`) or deletes the rows that pass `filter`, in one statement, and counts
-    /// the rows found. All expressions are exact by `Pushdown`, use one alias, have no parameters and
-    /// see the old row. The caller has locked and logged the rows, and holds a savepoint. `None`,
-    /// having done nothing, sends the caller to `apply`.
-    fn apply_where(
+    /// Starts to update (with `set`) or delete the rows that pass `filter`, in one statement. All
+    /// expressions are exact by `Pushdown`, use one alias, have no parameters and see the old row.
+    /// The caller has locked the rows, and holds a savepoint. False, having done nothing, sends it
+    /// to `apply`. Otherwise the source stores just the values that the expressions give.
+    fn start_where(
         &mut self,
         _table: &Arc<Table>,
         _set: Option<&[(usize, Expr)]>,
         _filter: &[Expr],
-    ) -> Result<Option<usize>> {
+    ) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Waits for that statement, and counts the rows found; `None` if it has done nothing after all.
+    fn finish_where(&mut self) -> Result<Option<usize>> {
         Ok(None)
     }
 

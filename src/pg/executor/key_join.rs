@@ -444,7 +444,7 @@ impl State {
                     .collect(),
             );
             for state in scans {
-                state.keys = Rc::clone(&lists);
+                (state.keys, state.more_keys) = (Rc::clone(&lists), !self.outer_done);
             }
             if self.batches > 0 {
                 pg_sys::ExecReScan(self.inner);

@@ -22,19 +22,23 @@ use crate::pg::planner::translate::{type_of, unpadded};
 use crate::pg::types::PgType;
 use crate::pg::{OrRaise, backend, call, list, node};
 
+type Parameter = (*mut pg_sys::ExprState, PgType);
+
 /// The state of a foreign scan. The query's memory context drops it, after an error too.
 pub struct State {
     pub scan: Scan,
     /// Set while parallel workers share the scan.
     pub participant: Option<Participant>,
     builder: RowBuilder,
-    params: Vec<(*mut pg_sys::ExprState, PgType)>,
+    params: Rc<[Parameter]>,
     /// The executor's parameter for which the scan can be told the coming values.
     pub outer_key: Option<i32>,
     /// The local table that has those values, until it has been read.
     origin: Option<Origin>,
     /// The lists of the key join above, by key.
     pub keys: Rc<Vec<Vec<Value<'static>>>>,
+    /// Whether that join has further batches.
+    pub more_keys: bool,
     batch: Rc<Batch>,
     next_row: usize,
     /// The rows given since the scan started or, if it is shared, the next one's place in the table.
@@ -95,7 +99,15 @@ pub unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, flags: c_int)
             crate::txn::before_use(&link).or_raise();
         }
         let builder = RowBuilder::new(&link, &plan.query, &plan.outputs, &types);
-        let scan = Scan::new(link.hold(), plan, repeats).or_raise();
+        let params: Rc<[_]> = exprs.iter().copied().map(param).collect();
+        let (own, same, context) = (
+            Rc::clone(&plan),
+            Rc::clone(&params),
+            (*node).ss.ps.ps_ExprContext,
+        );
+        // The scan alone keeps this, so it cannot outlive the node.
+        let constants = move || evaluate_all(&same, &own, context, &own.correlated);
+        let scan = Scan::new(link.hold(), plan, repeats, constants).or_raise();
         let outer_key = scan.correlation.as_ref().and_then(|correlation| {
             let key = unlabelled(exprs[correlation.first_key()]);
             Some(node::cast::<pg_sys::Param>(key, NodeTag::T_Param)?.paramid)
@@ -104,10 +116,11 @@ pub unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, flags: c_int)
             participant: None,
             builder,
             scan,
-            params: exprs.into_iter().map(param).collect(),
+            params,
             outer_key,
             origin: outer_key.and_then(|id| Origin::of((*node).ss.ps.state, id)),
             keys: Rc::default(),
+            more_keys: false,
             batch: Rc::default(),
             next_row: 0,
             ordinal: 0,
@@ -116,28 +129,33 @@ pub unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, flags: c_int)
     }
 }
 
+/// The parameters' values, with NULL for those that are `left_out`.
+unsafe fn evaluate_all(
+    params: &[Parameter],
+    plan: &ScanPlan,
+    context: *mut pg_sys::ExprContext,
+    left_out: &[usize],
+) -> Vec<Param> {
+    let value = |(at, &(expr, ty)): (usize, &Parameter)| unsafe {
+        let datum = match left_out.contains(&at) {
+            true => None,
+            false => super::evaluate(expr, context),
+        };
+        if !plan.lists[at] {
+            let read = |datum| Reader::new(ty).read(datum, false).into_owned();
+            return Param::Value(datum.map_or(Value::Null, read));
+        }
+        let element = PgType::new(pg_sys::get_base_element_type(ty.oid), -1).model();
+        let values = datum.map_or_else(Vec::new, |array| call::elements(array));
+        let values = values.into_iter().map(|value| unpadded(value, &element));
+        Param::List(key_list(values.collect()))
+    };
+    params.iter().enumerate().map(value).collect()
+}
+
 impl State {
     unsafe fn start(&mut self, context: *mut pg_sys::ExprContext) -> Result<()> {
-        let mut params = Vec::new();
-        for (&(expr, ty), &is_list) in self.params.iter().zip(&self.scan.plan.lists) {
-            unsafe {
-                let datum = super::evaluate(expr, context);
-                params.push(if is_list {
-                    let element = PgType::new(pg_sys::get_base_element_type(ty.oid), -1).model();
-                    let values = datum.map_or_else(Vec::new, |array| call::elements(array));
-                    Param::List(key_list(
-                        values
-                            .into_iter()
-                            .map(|value| unpadded(value, &element))
-                            .collect(),
-                    ))
-                } else {
-                    Param::Value(datum.map_or(Value::Null, |datum| {
-                        Reader::new(ty).read(datum, false).into_owned()
-                    }))
-                });
-            }
-        }
+        let mut params = unsafe { evaluate_all(&self.params, &self.scan.plan, context, &[]) };
         params.extend(
             self.scan
                 .plan
@@ -155,7 +173,7 @@ impl State {
         }
         match &mut self.participant {
             Some(participant) => participant.start(&self.scan, &params),
-            None => self.scan.start(params),
+            None => self.scan.start(params, self.more_keys),
         }
     }
 

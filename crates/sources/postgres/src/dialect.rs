@@ -386,6 +386,10 @@ impl Dialect for PgDialect {
         })
     }
 
+    fn guards(&self, _term: &Term) -> bool {
+        true
+    }
+
     fn only_one(&self, statement: &str, table: &str, filter: &str) -> Result<String> {
         Ok(format!(
             "{statement} WHERE (tableoid, ctid) = (SELECT tableoid, ctid FROM {table} WHERE {filter} LIMIT 1)"

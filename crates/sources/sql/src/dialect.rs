@@ -333,6 +333,12 @@ pub trait Dialect: Send + Sync {
     /// Whether a column, which may be opaque, reads as the parameter, which is not NULL.
     fn same(&self, term: &Term, placeholder: &str) -> Result<String>;
 
+    /// Whether a trigger can change other rows of its table, and [`same`](Self::same) never misses a
+    /// value of this column.
+    fn guards(&self, _term: &Term) -> bool {
+        false
+    }
+
     /// Completes `statement`, an UPDATE or DELETE, so that it changes one row that passes `filter`.
     fn only_one(&self, statement: &str, table: &str, filter: &str) -> Result<String>;
 

@@ -381,6 +381,10 @@ impl Dialect for SqliteDialect {
         Ok(self.find(term, placeholder))
     }
 
+    fn guards(&self, term: &Term) -> bool {
+        !term.opaque && term.stored.is_some()
+    }
+
     fn only_one(&self, statement: &str, table: &str, filter: &str) -> Result<String> {
         let free = ["_rowid_", "rowid", "oid"]
             .into_iter()

@@ -57,12 +57,26 @@ impl Writer for Repairing {
                 },
                 returning,
             ),
-            Change::Update { columns, old, new } => {
+            Change::Update {
+                columns,
+                old,
+                new,
+                guarded,
+            } => {
                 let (old, new) = (
                     &rows.convert(old, Repair::undo)?,
                     &garble(table, columns, new)?,
                 );
-                target.apply(table, Change::Update { columns, old, new }, returning)
+                target.apply(
+                    table,
+                    Change::Update {
+                        columns,
+                        old,
+                        new,
+                        guarded,
+                    },
+                    returning,
+                )
             }
             Change::Delete { old } => target.apply(
                 table,
@@ -79,18 +93,18 @@ impl Writer for Repairing {
         Ok(outcome)
     }
 
-    fn apply_where(
+    fn start_where(
         &mut self,
         table: &Arc<Table>,
         set: Option<&[(usize, Expr)]>,
         filter: &[Expr],
-    ) -> Result<Option<usize>> {
+    ) -> Result<bool> {
         let sets_text = set.into_iter().flatten().any(|(column, expr)| {
             repair_of(&table.columns[*column]).is_some() || is_affected(expr)
         });
         match all_stored(filter) {
-            Some(filter) if !sets_text => self.target()?.apply_where(table, set, &filter),
-            _ => Ok(None),
+            Some(filter) if !sets_text => self.target()?.start_where(table, set, &filter),
+            _ => Ok(false),
         }
     }
 
@@ -121,6 +135,7 @@ impl Writer for Repairing {
         fn count_past(table: &Table, column: usize, value: i64) -> ();
         fn forgo_prepare() -> ();
         fn begin(branch: &Branch, marked: bool) -> ();
+        fn finish_where() -> Option<usize>;
         fn settle() -> ();
         fn savepoint(id: u32) -> ();
         fn release(id: u32) -> ();

@@ -344,6 +344,12 @@ impl Dialect for OdbcDialect {
         }
     }
 
+    fn guards(&self, term: &Term) -> bool {
+        let exact = matches!(term.ty, Type::Numeric(Some(_)) | Type::Varchar(_))
+            && self.product != Product::Sqlite;
+        self.product != Product::MySql && !term.opaque && (exact || term.ty.is_integer())
+    }
+
     fn only_one(&self, statement: &str, table: &str, filter: &str) -> Result<String> {
         let by = |id: &str| {
             format!("{statement} WHERE ({id}) = (SELECT {id} FROM {table} WHERE {filter} LIMIT 1)")

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use vdb_model::query::Comparison;
 use vdb_model::write::{Change, Outcome};
-use vdb_model::{Batch, Column, Error, Expr, Generated, Result, SqlState, Table, Type, Value};
+use vdb_model::{Batch, Column, Error, Expr, Generated, Result, Table, Type, Value};
 
 use super::read_back::{self, ReadBack};
 use crate::catalog::{HAS_LATE_TRIGGERS, HAS_TRIGGERS, UNWRITABLE, native_query};
 use crate::render::{Renderer, shallow};
-use crate::{Connection, Dialect, Effect, Health, Term, Want};
+use crate::{Connection, Dialect, Effect, Term, Want};
 
 /// Well within every source's limit on placeholders.
 const MOST_PLACEHOLDERS: usize = 2000;
@@ -24,6 +24,8 @@ pub struct Target<'a, C> {
     dialect: Arc<dyn Dialect>,
     table: &'a Table,
     name: String,
+    /// The columns in which a row must still hold its old values.
+    guarded: Vec<usize>,
 }
 
 impl<'a, C: Connection> Target<'a, C> {
@@ -41,6 +43,7 @@ impl<'a, C: Connection> Target<'a, C> {
         let dialect = connection.dialect();
         Ok(Self {
             name: dialect.table(table),
+            guarded: Vec::new(),
             connection,
             dialect,
             table,
@@ -64,7 +67,18 @@ impl<'a, C: Connection> Target<'a, C> {
                 new,
                 skip_conflicts,
             } => self.insert(columns, new, skip_conflicts, returning),
-            Change::Update { columns, old, new } => self.update(columns, old, new, returning),
+            Change::Update {
+                columns,
+                old,
+                new,
+                guarded,
+            } => {
+                if self.table.facts.get(HAS_TRIGGERS).is_some() {
+                    let comparable = |&at: &usize| self.dialect.guards(&self.term(at));
+                    self.guarded = guarded.iter().copied().filter(comparable).collect();
+                }
+                self.update(columns, old, new, returning)
+            }
             Change::Delete { old } => {
                 let statement = format!("DELETE FROM {}", self.name);
                 let effect = self.on_rows(&statement, &[], &Batch::new(0), old, false)?;
@@ -332,8 +346,10 @@ impl<'a, C: Connection> Target<'a, C> {
         } else {
             (String::new(), Want::Count)
         };
+        let guarded = self.guarded.clone();
         let matched = |row: usize| {
-            let columns = key_of(row).unwrap_or(&all).iter();
+            let (columns, more) = key_of(row).map_or((&all[..], &[][..]), |key| (key, &guarded));
+            let columns = columns.iter().chain(more);
             columns.map(move |&at| (at, old.get(row, at).is_null()))
         };
         let mut total = Effect {
@@ -353,7 +369,7 @@ impl<'a, C: Connection> Target<'a, C> {
                 }
                 given.push(at);
                 let placeholder = self.dialect.placeholder(columns.len() + given.len());
-                tests.push(if key.is_some() {
+                tests.push(if key.is_some_and(|key| key.contains(&at)) {
                     self.dialect.find(&term, &placeholder)
                 } else {
                     self.dialect.same(&term, &placeholder)?
@@ -426,11 +442,7 @@ impl<'a, C: Connection> Target<'a, C> {
         (!self.changes_itself()).then(|| assignments.join(", "))
     }
 
-    pub fn apply_where(
-        &mut self,
-        set: Option<&[(usize, Expr)]>,
-        filter: &[Expr],
-    ) -> Result<Option<usize>> {
+    pub fn start_where(&mut self, set: Option<&[(usize, Expr)]>, filter: &[Expr]) -> Result<bool> {
         let statement = match set {
             Some(set) => self
                 .assignments(set)
@@ -440,21 +452,10 @@ impl<'a, C: Connection> Target<'a, C> {
         let Some((statement, filter)) =
             statement.zip(Renderer::unqualified(&*self.dialect).all(filter))
         else {
-            return Ok(None);
+            return Ok(false);
         };
         self.connection.queue(format!("{statement} WHERE {filter}"));
-        match self.connection.settle() {
-            Ok(counts) => Ok(counts.last().map(|&count| count as usize)),
-            // MySQL lets a query look at a zero date, but undoes a write that does.
-            Err(error)
-                if error.state == SqlState::INVALID_DATETIME
-                    && self.connection.health() == Health::Sound
-                    && self.dialect.assigns_in_turn() =>
-            {
-                Ok(None)
-            }
-            Err(error) => Err(error),
-        }
+        self.connection.send().map(|()| true)
     }
 }
 

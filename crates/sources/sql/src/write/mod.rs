@@ -130,15 +130,30 @@ impl<C: Connection> Writer for SqlSession<C> {
         self.guarded(|session| session.connection.settle_writes())
     }
 
-    fn apply_where(
+    fn start_where(
         &mut self,
         table: &Arc<Table>,
         set: Option<&[(usize, Expr)]>,
         filter: &[Expr],
-    ) -> Result<Option<usize>> {
+    ) -> Result<bool> {
         self.guarded(|session| {
-            change::Target::new(&mut session.connection, table)?.apply_where(set, filter)
+            change::Target::new(&mut session.connection, table)?.start_where(set, filter)
         })
+    }
+
+    fn finish_where(&mut self) -> Result<Option<usize>> {
+        match self.run_queued() {
+            Ok(counts) => Ok(counts.last().map(|&count| count as usize)),
+            // MySQL lets a query look at a zero date, but undoes a write that does.
+            Err(error)
+                if error.state == SqlState::INVALID_DATETIME
+                    && !self.lost
+                    && self.dialect.assigns_in_turn() =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     fn lookup(

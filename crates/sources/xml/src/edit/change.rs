@@ -162,7 +162,9 @@ impl Editor {
                 new,
                 skip_conflicts,
             } => writing.insert(columns, new, skip_conflicts),
-            Change::Update { columns, old, new } => writing.update(columns, old, new),
+            Change::Update {
+                columns, old, new, ..
+            } => writing.update(columns, old, new),
             Change::Delete { old } => writing.delete(old),
         }
     }

@@ -78,7 +78,9 @@ impl Writing<'_> {
                     stored: Some(stored),
                 };
             }
-            Change::Update { columns, old, new } => {
+            Change::Update {
+                columns, old, new, ..
+            } => {
                 for row in 0..old.len() {
                     let from = required(get(old, row, &all, Source::Doc), "name")?;
                     let Some(mut plain) =

@@ -1,0 +1,100 @@
+"""A statement sees the writes made before it began, and no later ones."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import wait_until
+
+SETUP = """
+    TRUNCATE t, seen;
+    INSERT INTO t SELECT g, g, 'x' FROM generate_series(1, 3000) g;
+    CREATE OR REPLACE FUNCTION rows_before(int) RETURNS bigint STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT count(*) FROM t); END $$;
+    CREATE OR REPLACE FUNCTION rows_now(int) RETURNS bigint LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT count(*) FROM t); END $$;
+"""
+LOOP = """DO $$ DECLARE c CURSOR FOR {}; r record; BEGIN OPEN c; LOOP FETCH c INTO r; EXIT WHEN NOT FOUND;
+              INSERT INTO seen VALUES (r.id, r.n); IF r.id % 500 = 1 THEN UPDATE t SET n = n + 1; END IF; END LOOP; END $$"""
+SCRIPTS = {
+    "cursor": "DECLARE c CURSOR FOR SELECT * FROM t; DELETE FROM t WHERE id > 5; FETCH ALL c",
+    "cursor after a write": """UPDATE t SET n = 0 WHERE id = 1; DECLARE c CURSOR FOR SELECT sum(n) FROM t;
+                               SAVEPOINT s; UPDATE t SET n = 7 WHERE id < 9; RELEASE s; FETCH ALL c""",
+    "parameter": """DO $$ DECLARE c CURSOR (low int) FOR SELECT sum(n) FROM t WHERE id > low; total int; BEGIN
+                        OPEN c (10); DELETE FROM t; FETCH c INTO total; INSERT INTO seen VALUES (0, total); END $$""",
+    "key join": LOOP.format("SELECT id, n FROM wanted LEFT JOIN t USING (id)"),
+    "subquery": LOOP.format("SELECT id, (SELECT n FROM t WHERE t.id = w.id) n FROM generate_series(1, 600) w (id)"),
+    "stable function": "INSERT INTO t SELECT -g, rows_before(g), repeat('x', 10000) FROM generate_series(1, 200) g",
+    "volatile function": """INSERT INTO t SELECT -g, rows_now(g) + (SELECT count(*) FROM t WHERE id = 1 - g), ''
+                            FROM generate_series(1, 5) g""",
+    "returning": """INSERT INTO t SELECT -g, (SELECT count(*) FROM t WHERE id = 1 - g), '' FROM generate_series(1, 5) g
+                    ON CONFLICT DO NOTHING RETURNING n""",
+}
+
+
+@pytest.fixture(params=["mariadb", "postgres", "sqlite"])
+def source(request, db):
+    source = request.getfixturevalue(request.param)
+    source.run("CREATE TABLE t (id integer PRIMARY KEY, n integer, pad text)")
+    db.attach("there", source.url)
+    return source
+
+
+def last_rows(db, script):
+    cursor = db.connection.execute(script)
+    while cursor.nextset():
+        pass
+    return sorted(cursor.fetchall()) if cursor.description else None
+
+
+def test_later_writes_stay_out_of_a_running_statement(db, source):
+    db.run("""CREATE SCHEMA here; CREATE TABLE here.t (id integer PRIMARY KEY, n integer, pad text);
+              CREATE TABLE seen (id int, n int); CREATE TABLE wanted AS SELECT generate_series(1, 1500) id;
+              ANALYZE wanted; SET enable_hashjoin = off; SET enable_mergejoin = off""")
+    for name, script in SCRIPTS.items():
+        outcomes = []
+        for schema in ["here", "there"]:
+            db.run(f"SET search_path = public, {schema}; {SETUP}; DISCARD PLANS")
+            db.run("BEGIN")
+            answer = last_rows(db, script)
+            db.run("COMMIT")
+            outcomes.append((answer, db.rows("SELECT id, n FROM t ORDER BY id"), sorted(db.rows("TABLE seen"))))
+        assert outcomes[0] == outcomes[1], name
+    assert "Key Join" in str(db.rows("EXPLAIN DECLARE c CURSOR FOR SELECT id, n FROM wanted LEFT JOIN t USING (id)"))
+    assert db.rows("SELECT * FROM vdb_verify()") == []
+
+
+def test_a_read_that_cannot_be_made_beforehand_fails_rather_than_see_them(db, source):
+    db.run(f"SET search_path = public, there; CREATE TABLE seen (id int, n int); {SETUP}")
+    ranged = "SELECT id, (SELECT sum(n) FROM t WHERE t.id < w.id) n FROM generate_series(1, 3) w (id)"
+    error = db.error(LOOP.format(ranged))
+    assert (error.sqlstate, error.message) == ("0A000", 'cannot read "t" as it was when the statement began')
+
+
+def test_an_insert_reads_one_snapshot_of_the_source_that_it_writes(db, mariadb):
+    mariadb.run("CREATE TABLE a (n int); CREATE TABLE copy (n int); INSERT INTO a VALUES (1)")
+    db.attach("m", mariadb.url)
+    db.run("SELECT pg_advisory_lock(1)")
+    insert = """INSERT INTO m.copy SELECT n FROM m.a
+                UNION ALL SELECT 0 FROM pg_advisory_lock(1) UNION ALL SELECT n FROM m.a"""
+    with ThreadPoolExecutor() as pool:
+        inserted = pool.submit(db.connect().run, insert)
+        wait_until(lambda: db.rows("SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
+        mariadb.run("UPDATE a SET n = 2")
+        db.run("SELECT pg_advisory_unlock(1)")
+        inserted.result()
+    assert sorted(mariadb.column("SELECT n FROM copy")) == [0, 1, 1]
+
+
+@pytest.mark.parametrize("kind", ["postgres", "sqlite"])
+def test_what_the_sources_trigger_does_to_another_row_is_not_overwritten(request, db, kind):
+    source, bonus = request.getfixturevalue(kind), "UPDATE t SET n = n + 100 WHERE id = 2"
+    source.run("CREATE TABLE t (id integer PRIMARY KEY, n integer, note text, x real)")
+    source.run("INSERT INTO t VALUES (1, 0, NULL, 0.1), (2, 0, 'b', 0.7), (3, NULL, 'c', NULL)")
+    trigger = "CREATE TRIGGER bonus AFTER UPDATE ON t FOR EACH ROW WHEN (OLD.id = 1)"
+    if kind == "postgres":
+        source.run(f"CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {bonus}; RETURN NULL; END $$")
+    source.run(f"{trigger} EXECUTE FUNCTION f()" if kind == "postgres" else f"{trigger} BEGIN {bonus}; END")
+    db.attach("s", source.url)
+    for returning in ["", "RETURNING id"]:
+        assert db.error(f"UPDATE s.t SET n = n + 1 {returning}").sqlstate == "27000"
+    db.run("UPDATE s.t SET note = 'all', x = 2; UPDATE s.t SET n = n + 1 WHERE id > 1")
+    assert source.rows("SELECT * FROM t ORDER BY id") == [(1, 0, "all", 2), (2, 101, "all", 2), (3, None, "all", 2)]
