@@ -1,10 +1,8 @@
 //! A table's header: its fields, its number of records and its code page.
 
-use std::collections::HashSet;
-
 use vdb_model::{Error, Options, Result};
 use vdb_recode::{Charset, Encoding};
-use vdb_source_files::{Folder, OpenFile, charset, damaged};
+use vdb_source_files::{ColumnNames, Folder, OpenFile, charset, damaged};
 
 use crate::field::{self, Bit, Field, Kind};
 use crate::{DELETED_COLUMN, INCLUDE_DELETED, RECORD_COUNT};
@@ -233,7 +231,8 @@ fn read_fields(
             mask: 1 << (bit % 8),
         })
     });
-    let mut taken = HashSet::from([DELETED_COLUMN.to_owned()]);
+    let mut taken = ColumnNames::default();
+    taken.take(DELETED_COLUMN);
     let mut fields = Vec::new();
     for (index, descriptor) in descriptors
         .iter()
@@ -257,11 +256,7 @@ fn read_fields(
             name
         };
         // Names are cut at ten characters, so exports do repeat them.
-        let mut numbered = (2..).map(|copy| format!("{name}_{copy}"));
-        let mut unique = name.clone();
-        while !taken.insert(unique.to_lowercase()) {
-            unique = numbered.next().unwrap_or_default();
-        }
+        let unique = taken.take(&name);
         let (letter, width) = (descriptor[11], width(descriptor));
         let kind = Kind::of(letter, width, descriptor[17], is_visual_foxpro(version)).ok_or_else(
             || {

@@ -62,7 +62,7 @@ impl Folder {
                 let entry = entry.map_err(failed)?;
                 let name = entry.file_name().to_string_lossy().into_owned();
                 let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-                if name.starts_with('.') || name.starts_with("~$") {
+                if is_hidden(&name) {
                     continue;
                 }
                 if entry.file_type().map_err(failed)?.is_dir() {
@@ -154,7 +154,7 @@ impl Folder {
     }
 
     /// The same folder, whose traffic is counted apart.
-    pub fn counted_apart(&self) -> Folder {
+    pub(crate) fn counted_apart(&self) -> Folder {
         Folder {
             bytes_read: Arc::default(),
             ..self.clone()
@@ -168,6 +168,13 @@ impl Folder {
             round_trips: 0,
         }
     }
+}
+
+/// Whether a file or folder is no part of any source.
+///
+/// Dot files include `..`, macOS's `._name` and vdb's staged files; `~$name` is Office's lock.
+pub fn is_hidden(name: &str) -> bool {
+    name.starts_with('.') || name.starts_with("~$")
 }
 
 fn outside(name: &str) -> Error {

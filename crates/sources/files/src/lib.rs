@@ -1,11 +1,13 @@
-//! What the read-only file sources share: a folder of files, a session over it, and scans.
+//! What the file sources share: a folder of files, a session over it, and scans.
 
 mod folder;
+mod names;
 mod scan;
 mod session;
 mod text;
 
-pub use folder::{Folder, OpenFile};
+pub use folder::{Folder, OpenFile, is_hidden};
+pub use names::ColumnNames;
 pub use scan::{Record, Scan};
 pub use session::{Described, FILE, Format, OpenRanges, Source};
 pub use text::{ENCODING, charset, undecodable};

@@ -1,8 +1,7 @@
 //! Where a table's headings are, and what its columns are called.
 
-use std::collections::HashSet;
-
 use vdb_model::{Error, Options, Result, SqlState, Type, Value};
+use vdb_source_files::ColumnNames;
 
 use crate::infer::is_typed;
 use crate::reader::is_placeholder;
@@ -109,17 +108,12 @@ impl Layout {
         if header_rows.is_none() {
             check_headings(&head[at], &head[at + 1..])?;
         }
-        let mut taken = HashSet::new();
+        let mut names = ColumnNames::default();
         let name = |(column, cell)| {
             let base = Some(heading(cell))
                 .filter(|name| !name.is_empty())
                 .unwrap_or_else(|| unnamed(column));
-            let copies = (2..).map(|copy| format!("{base}_{copy}"));
-            [base.clone()]
-                .into_iter()
-                .chain(copies)
-                .find(|name| taken.insert(name.to_lowercase()))
-                .unwrap_or_default()
+            names.take(&base)
         };
         Ok(Layout {
             names: head[at].cells.iter().enumerate().map(name).collect(),

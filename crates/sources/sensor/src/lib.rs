@@ -13,7 +13,6 @@ mod tables;
 mod template;
 mod xml;
 
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use vdb_model::{
@@ -219,18 +218,7 @@ impl Session for Dataspace {
     fn documents(&mut self) -> Result<Vec<Document>> {
         let document = |name: String| {
             let file = self.folder.open(&name)?;
-            let metadata = file
-                .file
-                .metadata()
-                .map_err(|cause| Error::io("read", &file.path, &cause))?;
-            let version = hash((
-                self.settings()?.hash,
-                &self.options,
-                metadata.ino(),
-                file.len,
-                metadata.ctime(),
-                metadata.ctime_nsec(),
-            ));
+            let version = hash((self.settings()?.hash, &self.options, file.version));
             Ok(Document {
                 name,
                 version: Some(format!("{version:x}")),

@@ -1,17 +1,18 @@
 //! A collection on disk: a folder of documents, or one file.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use vdb_model::{Config, Error, Result, SqlState, interrupt};
+use vdb_source_files::is_hidden;
 use vdb_xml::Neighbours;
 use wildmatch::WildMatch;
 
 use crate::doc::{Content, Doc, Place, Stamp};
+use crate::lock::LOCK_POLL;
 
 /// The files of a folder that are documents, unless the option `files` says otherwise.
 const EXTENSIONS: [&str; 28] = [
@@ -23,7 +24,6 @@ const EXTENSIONS: [&str; 28] = [
 const HELD_DOCUMENTS: usize = 64;
 /// How long a reader waits for a commit to finish renaming several files.
 const COMMIT_WAIT: Duration = Duration::from_secs(1);
-const LOCK_POLL: Duration = Duration::from_millis(1);
 
 #[derive(Clone)]
 pub(crate) struct Folder {
@@ -137,7 +137,7 @@ impl Folder {
                     .iter()
                     .map(Doc::stamp)
                     .eq(docs.iter().map(Doc::stamp));
-                whole &= !((staged || again.staged) && self.handle()?.try_lock_shared().is_err());
+                whole &= !((staged || again.staged) && self.is_locked()?);
             }
             if whole || started.elapsed() > COMMIT_WAIT {
                 check_ids(&docs)?;
@@ -305,82 +305,6 @@ impl Folder {
         }
         Ok(())
     }
-
-    fn handle(&self) -> Result<File> {
-        File::open(&self.place.folder)
-            .map_err(|error| Error::io("open", &self.place.folder, &error))
-    }
-
-    /// Locks out other processes' writers until the result is dropped. A process runs one
-    /// transaction, which may write several sources in one folder, so its sessions share the lock.
-    pub fn lock(&self, timeout: Duration) -> Result<Arc<File>> {
-        static HELD: Mutex<Vec<Weak<File>>> = Mutex::new(Vec::new());
-        let held = || HELD.lock().unwrap_or_else(PoisonError::into_inner);
-        let identity = |file: &File| {
-            file.metadata()
-                .ok()
-                .map(|metadata| (metadata.dev(), metadata.ino()))
-        };
-        let handle = self.handle()?;
-        held().retain(|lock| lock.strong_count() > 0);
-        if let Some(shared) = held()
-            .iter()
-            .filter_map(Weak::upgrade)
-            .find(|lock| identity(lock) == identity(&handle))
-        {
-            return Ok(shared);
-        }
-        let lock = Arc::new(lock_file(
-            handle,
-            &self.place.folder.to_string_lossy(),
-            timeout,
-        )?);
-        held().push(Arc::downgrade(&lock));
-        Ok(lock)
-    }
-
-    /// Locks a document that is about to be replaced, since another source may hold it too.
-    pub fn claim(&self, name: &str) -> Result<Option<File>> {
-        let Ok(file) = File::open(self.place.folder.join(name)) else {
-            return Ok(None);
-        };
-        if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
-            return Err(Error::new(
-                SqlState::SERIALIZATION_FAILURE,
-                format!("document \"{name}\" is being written through another source or program"),
-            )
-            .with_hint("Write it through one source only, and run the transaction again."));
-        }
-        Ok(Some(file))
-    }
-}
-
-/// Waits for the lock on `file`, which stands for the writing of `what`.
-pub fn lock_file(file: File, what: &str, timeout: Duration) -> Result<File> {
-    let started = Instant::now();
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::Error(error)) => {
-                return Err(Error::io("lock", Path::new(what), &error));
-            }
-            Err(TryLockError::WouldBlock) if !timeout.is_zero() && started.elapsed() > timeout => {
-                return Err(Error::new(
-                    SqlState::DEADLOCK,
-                    format!("timed out waiting for another writer of \"{what}\""),
-                )
-                .with_hint(
-                    "Run the transaction again, or raise the source's option \"lock_timeout\".",
-                ));
-            }
-            Err(TryLockError::WouldBlock) => interrupt::sleep(LOCK_POLL)?,
-        }
-    }
-}
-
-/// Dot files include `..`, macOS's `._name` and vdb's staged files; `~$name` is Office's lock.
-fn is_hidden(name: &str) -> bool {
-    name.starts_with('.') || name.starts_with("~$")
 }
 
 /// Makes sure that no two documents' ids overlap, which takes a collision in about 62 bits.

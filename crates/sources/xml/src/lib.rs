@@ -13,6 +13,7 @@ mod folder;
 mod grammar;
 mod infer;
 mod layout;
+mod lock;
 pub mod path;
 mod read;
 mod session;
@@ -23,9 +24,9 @@ use vdb_model::{Access, Config, Driver, OptionKind, OptionSpec, Result, Scope, S
 
 pub use doc::{Content, Doc, Place, XSI_NAMESPACE};
 pub use edit::{Collection, Editor, Fetched};
-pub use folder::lock_file;
 pub use infer::{Inference, document_schema};
 pub use layout::{Field, Layout, Source};
+pub use lock::lock_file;
 pub use read::{ParsedCopy, Scan};
 pub use text::Plain;
 
