@@ -2,8 +2,12 @@
 
 import datetime
 import random
+import re
+import struct
+import zipfile
 from collections import Counter
 from decimal import Decimal
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -127,6 +131,13 @@ def test_columns_are_found_by_name_and_types_keep_values(db, folder):
     assert db.rows("SELECT * FROM f.t") == expected
 
 
+def test_repeated_headings_are_numbered(db, folder):
+    attach(db, folder, "a,a_3,A,a,a_2\nv,w,x,y,z\n")
+    assert db.rows('SELECT a, a_3, "A_2", a_4, a_2_2 FROM f.t') == [("v", "w", "x", "y", "z")]
+    (folder / "t.csv").write_text("a,a_3" + ",a" * 200_000 + "\nv,w" + ",x" * 200_000 + "\n")
+    assert db.rows("SELECT a, a_3, a_4 FROM f.t") == [("v", "w", "x")]
+
+
 def test_a_large_file_whose_values_look_like_rows(db, folder):
     rng = random.Random(3)
     notes = ["\n".join(f'{rng.randrange(99)},"x' for _ in range(rng.choice([1, 40]))) for _ in range(12_000)]
@@ -218,6 +229,108 @@ def test_older_workbooks_keep_the_zeros_that_a_format_shows(db, folder):
     db.attach("b", f"excel://{folder}")
     for name, rows in sheets.items():
         assert db.rows(f"TABLE b.x_{name}") == db.rows(f"TABLE b.o_{name}") == rows
+
+
+def write_xlsb(path, sheets):
+    """A number is written in each of the format's ways in turn. A string of digits is a number that is padded."""
+
+    def record(kind, layout="", *fields, text=()):
+        body = struct.pack(f"<{layout}", *fields)
+        body += b"".join(struct.pack("<I", len(each)) + each.encode("utf-16-le") for each in text)
+        return bytes([kind] if kind < 128 else [kind & 127 | 128, kind >> 7]) + bytes([len(body)]) + body
+
+    def cell(row, column, shown):
+        if not str(shown).isdigit():
+            return record(6, "II", column, 0, text=[shown])
+        cell_style, value = int(isinstance(shown, str)), int(shown)
+        ways = [
+            record(2, "III", column, cell_style, value << 2 | 2),
+            record(5, "IId", column, cell_style, value),
+            record(9, "IIdHII", column, cell_style, value, 0, 0, 0),
+            record(13, "II", cell_style, value << 2 | 2),
+            record(16, "Id", cell_style, value),
+        ]
+        return ways[(2 * row + column) % len(ways)]
+
+    named, plain, padded = (record(47, "HH12x", 0, number_format) for number_format in (164, 0, 164))
+    formats = record(615, "I", 1) + record(44, "H", 164, text=["00000"]) + record(616)
+    listed = b"".join(record(156, "II", 0, at, text=[f"r{at}", name]) for at, name in enumerate(sheets))
+    targets = "".join(f'<Relationship Id="r{at}" Target="worksheets/{9 - at}.bin"/>' for at in range(len(sheets)))
+    with zipfile.ZipFile(path, "w") as book:
+        book.writestr("xl/workbook.bin", listed + record(144) + record(132))
+        book.writestr("xl/_rels/workbook.bin.rels", f"<Relationships>{targets}</Relationships>")
+        styles = record(626, "I", 1) + named + record(627) + record(617, "I", 2) + plain + padded + record(618)
+        book.writestr("xl/styles.bin", formats + styles)
+        for at, rows in enumerate(sheets.values()):
+            cells = b"".join(
+                record(0, "I13x", row) + b"".join(cell(row, *each) for each in enumerate(values))
+                for row, values in enumerate(rows)
+            )
+            book.writestr(f"xl/worksheets/{9 - at}.bin", record(148, "16x") + record(145) + cells + record(146))
+
+
+def test_a_binary_workbook_keeps_the_zeros_that_a_format_shows(db, folder):
+    sheets = {"plain": [(1, 2, 3)] * 5, "codes": [(n, f"{n:05}", f"{n * 9999:05}") for n in range(6)]}
+    write_xlsb(folder / "b.xlsb", {name: [("n", "a", "b"), *rows] for name, rows in sheets.items()})
+    db.attach("b", f"excel://{folder}/b.xlsb")
+    for name, rows in sheets.items():
+        assert db.rows(f"TABLE b.{name}") == rows
+
+
+def write_ods_rows(path, rows):
+    spaces = " ".join(f'xmlns:{prefix}="urn:{prefix}"' for prefix in ("office", "table", "text"))
+    body = f'<office:spreadsheet><table:table table:name="s">{rows}</table:table></office:spreadsheet>'
+    with zipfile.ZipFile(path, "w") as book:
+        book.writestr("content.xml", f"<office:document-content {spaces}>{body}</office:document-content>")
+
+
+def ods_row(*cells):
+    return f"<table:table-row>{''.join(cells)}</table:table-row>"
+
+
+def ods_cell(content, attributes='office:value-type="string"'):
+    return f"<table:table-cell {attributes}><text:p>{content}</text:p></table:table-cell>"
+
+
+def test_the_cells_of_an_open_document(db, folder):
+    comment = "</text:p><office:annotation><text:p>a comment</text:p></office:annotation>\n<text:p>"
+    rows = [
+        [ods_cell(name) for name in ("note", "ok", "clock", "n")],
+        [
+            ods_cell(f'a<text:s text:c="2"/><text:span>&amp;</text:span><text:tab/>b{comment}c'),
+            ods_cell("WAHR", 'office:value-type="boolean" office:boolean-value="true"'),
+            ods_cell("8:05", 'office:value-type="time" office:time-value="PT08H05M00S"'),
+            ods_cell("50 %", 'office:value-type="percentage" office:value="0.5"'),
+        ],
+        [
+            ods_cell("#N/A", 'office:value-type="string" office:string-value=""'),
+            '<table:covered-table-cell table:number-columns-repeated="2"/>',
+            ods_cell("0", 'office:value-type="float" office:value="0"'),
+        ],
+    ]
+    write_ods_rows(folder / "b.ods", "".join(ods_row(*cells) for cells in rows))
+    db.attach("b", f"excel://{folder}/b.ods")
+    assert db.rows("TABLE b.s") == [("a  &\tb\nc", True, datetime.time(8, 5), Decimal("0.5")), ("#N/A", None, None, 0)]
+
+
+def test_the_empty_cells_of_a_sheet_take_no_memory(db, folder):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("s")
+    rows = [(n, f"r{n}", n + 1, n + 2) for n in range(700)]
+    for at, row in enumerate([("a", "b", "c", "d"), *rows]):
+        for column, value in enumerate(row):
+            sheet.write(at, column, value)
+    sheet.write(65535, 255, "far")
+    book.save(str(folder / "x.xls"))
+    near = ods_row(ods_cell("a"), ods_cell("b")) + ods_row(ods_cell("x"), ods_cell("y")) * 5
+    gap = '<table:table-row table:number-rows-repeated="1000000"><table:table-cell/></table:table-row>'
+    far = ods_row('<table:table-cell table:number-columns-repeated="255"/>', ods_cell("far"))
+    write_ods_rows(folder / "o.ods", near + gap + far)
+    db.attach("b", f"excel://{folder}")
+    assert db.rows("TABLE b.x_s") == [*((*row, None) for row in rows), (None, None, None, None, "far")]
+    assert db.rows("TABLE b.o_s") == [*[("x", "y", None)] * 5, (None, None, "far")]
+    status = Path(f"/proc/{db.value('SELECT pg_backend_pid()')}/status").read_text()
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 200_000
 
 
 def test_very_large_and_small_numbers(db, folder):

@@ -1,7 +1,10 @@
 //! The `excel` source: a table for each sheet of an .xlsx, .xlsb, .xls or .ods workbook.
 
-mod padding;
+mod cell;
+mod ods;
 mod workbook;
+mod xls;
+mod xlsb;
 
 use std::collections::VecDeque;
 

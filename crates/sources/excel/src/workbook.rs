@@ -4,23 +4,34 @@ use std::fs::File;
 use std::io::BufReader;
 use std::sync::Arc;
 
-use calamine::{Data, ExcelDateTime, Reader, SheetType, Sheets};
-use vdb_model::{Error, MICROS_PER_DAY, Result, SqlState, Value, days_from_civil, interrupt};
+use calamine::{Reader, SheetType, Xlsb, Xlsx};
+use vdb_model::{Error, Result, SqlState, Value, interrupt};
 use vdb_source_files::{OpenFile, damaged};
-use vdb_source_grid::{Order, Row, parse_moment};
+use vdb_source_grid::Row;
+use zip::ZipArchive;
 
-use crate::padding::{self, Paddings};
+use crate::cell::{Cell, padding_of, value};
+use crate::ods::{self, Ods};
+use crate::xls::Xls;
+use crate::xlsb;
 
 /// Excel's own limit.
-pub(crate) const MAX_COLUMNS: u32 = 16_384;
+const MAX_COLUMNS: u32 = 16_384;
 
 /// The rows that are not empty, in order.
 pub(crate) type Rows<'a> = Box<dyn Iterator<Item = Result<Row>> + 'a>;
 
-/// A row, a column and a value.
-type Cell = (u32, u32, Value<'static>);
+/// What a format's reader gives. Its error is the cause in a message about the file or the sheet.
+pub(crate) type Parsed<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-pub(crate) struct Workbook(Sheets<BufReader<Arc<File>>>, Arc<File>);
+pub(crate) type Input = BufReader<Arc<File>>;
+
+pub(crate) enum Workbook {
+    Xlsx(Box<Xlsx<Input>>),
+    Xlsb(Box<Xlsb<Input>>, ZipArchive<Input>),
+    Xls(Box<Xls>),
+    Ods(Ods),
+}
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(
@@ -34,116 +45,76 @@ impl Workbook {
     /// Goes by the content, as exports often carry the wrong extension.
     pub fn open(file: &OpenFile) -> Result<Workbook> {
         let handle = Arc::new(file.whole()?);
-        let reader = || BufReader::new(Arc::clone(&handle));
-        let opening = file.read(0, 128)?;
-        let sheets = if opening.starts_with(&[0xD0, 0xCF, 0x11, 0xE0]) {
-            calamine::Xls::new(reader())
-                .map(Sheets::Xls)
-                .map_err(|cause| cause.to_string())
-        } else if !opening.starts_with(b"PK") {
-            return Err(damaged(&file.path, "is not a workbook")
-                .with_hint("If it holds delimited text, attach it with the scheme csv."));
-        } else if opening
-            .get(30..)
-            .is_some_and(|name| name.starts_with(b"mimetype"))
-        {
-            calamine::Ods::new(reader())
-                .map(Sheets::Ods)
-                .map_err(|cause| cause.to_string())
-        } else {
-            calamine::Xlsx::new(reader())
-                .map_err(|cause| cause.to_string())
-                .map(Sheets::Xlsx)
-                .or_else(|cause| {
-                    let ods = || calamine::Ods::new(reader()).ok().map(Sheets::Ods);
-                    ods()
-                        .or_else(|| calamine::Xlsb::new(reader()).ok().map(Sheets::Xlsb))
-                        .ok_or(cause)
-                })
+        let input = || BufReader::new(Arc::clone(&handle));
+        let workbook = match file.read(0, 4)?[..] {
+            [0xD0, 0xCF, 0x11, 0xE0] => Xls::open(input()).map(|xls| Workbook::Xls(xls.into())),
+            [b'P', b'K', ..] => Workbook::zipped(input),
+            _ => {
+                return Err(damaged(&file.path, "is not a workbook")
+                    .with_hint("If it holds delimited text, attach it with the scheme csv."));
+            }
         };
-        sheets
-            .map(|sheets| Workbook(sheets, handle))
-            .map_err(|cause| {
-                damaged(
-                    &file.path,
-                    "is cut off, damaged, too large or protected by a password",
-                )
+        interrupt::check()?;
+        workbook.map_err(|cause| {
+            damaged(&file.path, "is cut off, damaged or protected by a password")
                 .with_detail(format!("The reader reports: {cause}."))
                 .with_hint("Copy the file again, or open it and save it without a password.")
-            })
+        })
+    }
+
+    fn zipped(input: impl Fn() -> Input) -> Parsed<Workbook> {
+        let mut archive = ZipArchive::new(input())?;
+        Ok(if archive.index_for_name(ods::CONTENT).is_some() {
+            Workbook::Ods(Ods::read(archive.by_name(ods::CONTENT)?)?)
+        } else if xlsb::is_in(&archive) {
+            Workbook::Xlsb(Xlsb::new(input())?.into(), archive)
+        } else {
+            Workbook::Xlsx(Xlsx::new(input())?.into())
+        })
     }
 
     /// The sheets that hold cells, hidden ones too.
     pub fn sheets(&self) -> Vec<String> {
-        let worksheets = self
-            .0
-            .sheets_metadata()
-            .iter()
-            .filter(|sheet| sheet.typ == SheetType::WorkSheet);
+        let all = match self {
+            Workbook::Xlsx(book) => book.sheets_metadata(),
+            Workbook::Xlsb(book, _) => book.sheets_metadata(),
+            Workbook::Xls(book) => book.sheets(),
+            Workbook::Ods(book) => return book.sheets(),
+        };
+        let worksheets = all.iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);
         worksheets.map(|sheet| sheet.name.clone()).collect()
     }
 
-    fn paddings(&self, sheet: &str) -> Result<Paddings> {
-        let sheets = self.0.sheets_metadata();
-        let at = sheets.iter().take_while(|own| own.name != sheet).count();
-        let file = BufReader::new(Arc::clone(&self.1));
-        let found = match self.0 {
-            // calamine also reads containers that break the format's rules.
-            Sheets::Xls(_) => Ok(Paddings::of_xls(file, at).unwrap_or_default()),
-            Sheets::Ods(_) => Paddings::of_ods(file, at).map_err(unreadable),
-            _ => Ok(Paddings::default()),
-        };
-        interrupt::check().and(found)
-    }
-
     pub fn rows(&mut self, sheet: &str) -> Result<Rows<'_>> {
-        let paddings = self.paddings(sheet)?;
-        // Only .xlsx is read as a stream.
-        let xlsx = match &mut self.0 {
-            Sheets::Xlsx(xlsx) => xlsx,
-            other => {
-                let range = other.worksheet_range(sheet).map_err(unreadable)?;
-                let (top, left) = range.start().unwrap_or_default();
-                let rows = (top..).zip(range.into_rows());
-                let cells = rows.flat_map(move |(row, cells)| {
-                    (left..)
-                        .zip(cells)
-                        .map(move |(column, data)| (row, column, data))
-                });
-                let cells =
-                    cells
-                        .filter(|cell| cell.2 != Data::Empty)
-                        .map(move |(row, column, data)| {
-                            Ok((row, column, value(data, paddings.at(row, column))))
-                        });
-                return Ok(into_rows(cells));
-            }
+        let rows = match self {
+            Workbook::Xlsx(book) => xlsx_cells(book, sheet).map(into_rows),
+            Workbook::Xlsb(book, archive) => xlsb::cells(book, archive, sheet).map(into_rows),
+            Workbook::Xls(book) => book.cells(sheet).map(|cells| into_rows(cells.map(Ok))),
+            Workbook::Ods(book) => Ok(into_rows(book.cells(sheet).map(Ok))),
         };
-        let mut reader = xlsx.worksheet_cells_reader(sheet).map_err(unreadable)?;
-        let padding = |style: &calamine::Style| {
-            padding::width_of(style.number_format.as_ref()?.format_code.as_bytes())
-        };
-        let paddings: Vec<Option<usize>> = reader.styles().iter().map(padding).collect();
-        let cells = std::iter::from_fn(move || reader.next_cell_with_style_id().transpose()).map(
-            move |cell| {
-                let (cell, style) = cell.map_err(unreadable)?;
-                let (row, column) = cell.get_position();
-                Ok((
-                    row,
-                    column,
-                    value(
-                        cell.get_value().clone().into(),
-                        paddings.get(style).copied().flatten(),
-                    ),
-                ))
-            },
-        );
-        Ok(into_rows(cells))
+        interrupt::check().and(rows.map_err(unreadable))
     }
 }
 
-fn into_rows<'a>(cells: impl Iterator<Item = Result<Cell>> + 'a) -> Rows<'a> {
-    let checked = cells.map(|cell| interrupt::check().and(cell));
+fn xlsx_cells<'a>(
+    book: &'a mut Xlsx<Input>,
+    sheet: &str,
+) -> Parsed<impl Iterator<Item = Parsed<Cell>> + use<'a>> {
+    let mut reader = book.worksheet_cells_reader(sheet)?;
+    let padding =
+        |style: &calamine::Style| padding_of(style.number_format.as_ref()?.format_code.as_bytes());
+    let paddings: Vec<Option<usize>> = reader.styles().iter().map(padding).collect();
+    let cells = std::iter::from_fn(move || reader.next_cell_with_style_id().transpose());
+    Ok(cells.map(move |cell| {
+        let (cell, style) = cell?;
+        let (row, column) = cell.get_position();
+        let padding = paddings.get(style).copied().flatten();
+        Ok((row, column, value(cell.get_value().clone().into(), padding)))
+    }))
+}
+
+fn into_rows<'a>(cells: impl Iterator<Item = Parsed<Cell>> + 'a) -> Rows<'a> {
+    let checked = cells.map(|cell| interrupt::check().and(cell.map_err(unreadable)));
     let mut cells = checked
         .filter(|cell| !matches!(cell, Ok((_, _, Value::Null))))
         .peekable();
@@ -174,79 +145,4 @@ fn into_rows<'a>(cells: impl Iterator<Item = Result<Cell>> + 'a) -> Rows<'a> {
         }
         Some(Ok(row))
     }))
-}
-
-/// `padding` is the width of a format such as `00000`, which shows a number as a code.
-fn value(data: Data, padding: Option<usize>) -> Value<'static> {
-    match data {
-        Data::Empty => Value::Null,
-        Data::Bool(truth) => Value::Bool(truth),
-        Data::Int(whole) => value(Data::Float(whole as f64), padding),
-        Data::Float(number) => match padding {
-            Some(width) if number.fract() == 0.0 && number >= 0.0 => {
-                Value::text(format!("{number:0width$}"))
-            }
-            _ => {
-                Value::parse_decimal(number.to_string().as_bytes()).unwrap_or(Value::Float(number))
-            }
-        },
-        Data::String(text) if text.trim().is_empty() => Value::Null,
-        Data::String(text) if text.trim().len() == text.len() => Value::text(text),
-        Data::String(text) => Value::text(text.trim().to_owned()),
-        Data::DateTime(serial) => moment(&serial).unwrap_or(Value::Float(serial.as_f64())),
-        Data::DateTimeIso(text) => match parse_moment(&text, Order::DayFirst, 2000) {
-            Some(spelling) if !spelling.zoned => date_if_midnight(spelling.value),
-            _ => Value::text(text),
-        },
-        Data::DurationIso(text) => {
-            duration(&text).map_or_else(|| Value::text(text), time_or_interval)
-        }
-        Data::Error(error) => Value::text(error.to_string()),
-    }
-}
-
-fn moment(serial: &ExcelDateTime) -> Option<Value<'static>> {
-    let days = serial.as_f64();
-    // A serial number is exact to about a millisecond.
-    let micros = ((days * 86_400_000.0).round() as i64).checked_mul(1000)?;
-    if serial.is_duration() {
-        return Some(Value::Interval(micros));
-    }
-    if days < 1.0 {
-        return Some(time_or_interval(micros));
-    }
-    let (year, month, day, hour, minute, second, milli) = serial.to_ymd_hms_milli();
-    let seconds = i64::from(days_from_civil(year.into(), month.into(), day.into())?) * 86_400
-        + i64::from(hour) * 3600
-        + i64::from(minute) * 60
-        + i64::from(second);
-    Some(date_if_midnight(Value::Timestamp(
-        (seconds * 1000 + i64::from(milli)) * 1000,
-    )))
-}
-
-fn date_if_midnight(value: Value<'static>) -> Value<'static> {
-    match value {
-        Value::Timestamp(micros) if micros % MICROS_PER_DAY == 0 => {
-            Value::Date((micros / MICROS_PER_DAY) as i32)
-        }
-        other => other,
-    }
-}
-
-fn time_or_interval(micros: i64) -> Value<'static> {
-    if (0..MICROS_PER_DAY).contains(&micros) {
-        Value::Time(micros)
-    } else {
-        Value::Interval(micros)
-    }
-}
-
-/// OpenDocument writes a time as `PT13H30M00S`.
-fn duration(text: &str) -> Option<i64> {
-    text.parse::<jiff::SignedDuration>()
-        .ok()?
-        .as_micros()
-        .try_into()
-        .ok()
 }
