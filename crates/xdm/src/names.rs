@@ -13,7 +13,7 @@ use crate::Str;
 /// Namespace URIs that the specifications define.
 pub mod ns {
     pub const XML: &str = vdb_xml::XML_NAMESPACE;
-    pub const XMLNS: &str = "http://www.w3.org/2000/xmlns/";
+    pub const XMLNS: &str = vdb_xml::XMLNS_NAMESPACE;
     pub const XS: &str = "http://www.w3.org/2001/XMLSchema";
     pub const XSI: &str = "http://www.w3.org/2001/XMLSchema-instance";
     pub const FN: &str = "http://www.w3.org/2005/xpath-functions";

@@ -69,6 +69,13 @@ pub(crate) fn push_with_line_feeds(out: &mut String, mut text: &str) {
     out.push_str(text);
 }
 
+/// What [`push_with_line_feeds`] appends.
+pub(crate) fn with_line_feeds(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    push_with_line_feeds(&mut out, text);
+    out
+}
+
 /// The bytes that can be part of a name. Those of non-ASCII characters are checked later, once
 /// for each distinct name.
 pub(crate) static NAME_BYTE: [bool; 256] = {

@@ -5,7 +5,7 @@ use std::io::{self, Cursor, Read};
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use flate2::read::MultiGzDecoder;
 
-use crate::chars::{is_space, push_with_line_feeds, skip_space};
+use crate::chars::{is_space, skip_space, with_line_feeds};
 use crate::error::{Error, ErrorKind, Position, Result};
 use crate::escape::forbidden_char;
 use crate::limits;
@@ -286,7 +286,5 @@ pub(crate) fn external_text(source: Source<'_>) -> Result<String> {
         }
         text = &text[declaration.length..];
     }
-    let mut out = String::with_capacity(text.len());
-    push_with_line_feeds(&mut out, text);
-    Ok(out)
+    Ok(with_line_feeds(text))
 }

@@ -32,7 +32,7 @@ pub use chars::{is_char, is_name, is_name_char, is_name_start, is_ncname, is_spa
 pub use error::{Error, ErrorKind, Position, Result};
 pub use escape::{escape_attribute, escape_name, escape_text, forbidden_char, unescape_name};
 pub use input::Format;
-pub use names::{Name, NameId, XML_NAMESPACE};
+pub use names::{Name, NameId, XML_NAMESPACE, XMLNS_NAMESPACE};
 pub use neighbours::Neighbours;
 pub use reader::{Attribute, Event, Reader};
 pub use write::{declaration_name, write_attribute, write_event};

@@ -8,7 +8,8 @@ use crate::limits;
 
 /// The namespace of the prefix `xml`.
 pub const XML_NAMESPACE: &str = "http://www.w3.org/XML/1998/namespace";
-const XMLNS_NAMESPACE: &str = "http://www.w3.org/2000/xmlns/";
+/// The namespace of the prefix `xmlns`.
+pub const XMLNS_NAMESPACE: &str = "http://www.w3.org/2000/xmlns/";
 
 /// The number of the empty string: no prefix, or no namespace.
 const NONE: u32 = 0;

@@ -17,6 +17,5 @@ pub use collation::{CODEPOINT_COLLATION, collation};
 pub use context::{Context, StaticContext};
 pub use deep_equal::deep_equal;
 pub use format::DecimalFormat;
-pub use json::parse_json;
 pub use output::{Method, Output, serialize, serialize_into, serialize_node};
 pub use registry::Builtin;

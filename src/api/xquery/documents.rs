@@ -6,7 +6,6 @@ use std::io::{self, Cursor, Read, Write};
 use std::path::Path;
 use std::rc::Rc;
 
-use vdb_model::query::Comparison;
 use vdb_model::{Config, Document, DocumentData, Value};
 use vdb_source_xml::ParsedCopy;
 use vdb_xdm::{Atomic, Builder, Node, Result, Str, Tree, err, limits};
@@ -14,6 +13,7 @@ use vdb_xml::{Event, Neighbours, Reader};
 use vdb_xquery::relational::{ChildTest, DocumentOrigin};
 
 use super::errors::from_host;
+use super::sql::comparison;
 use crate::link::Link;
 use crate::pg::reuse::StoredId;
 use crate::pg::{Call, Oid, backend, memory};
@@ -149,14 +149,7 @@ pub fn excerpt(link: &Link, origin: DocumentOrigin, tests: &[ChildTest]) -> Resu
         Some(vdb_model::ChildTest {
             element: test.element.clone(),
             child: test.child.clone(),
-            op: match test.operator {
-                vdb_xdm::Comparison::Eq => Comparison::Eq,
-                vdb_xdm::Comparison::Ne => Comparison::Ne,
-                vdb_xdm::Comparison::Lt => Comparison::Lt,
-                vdb_xdm::Comparison::Le => Comparison::Le,
-                vdb_xdm::Comparison::Gt => Comparison::Gt,
-                vdb_xdm::Comparison::Ge => Comparison::Ge,
-            },
+            op: comparison(test.operator),
             value: match &test.value {
                 Atomic::String(text, _) => Value::text(text.to_string()),
                 number => Value::Float(number.as_f64()?),

@@ -3,8 +3,9 @@
 //! Values go in as quoted literals: PostgreSQL then gives each the type of the column that it meets,
 //! and can send it on to that column's source.
 
+use vdb_model::query;
 use vdb_xdm::arithmetic::Operator;
-use vdb_xdm::{Atomic, AtomicType, Comparison};
+use vdb_xdm::{Atomic, AtomicType, Comparison, Duration};
 use vdb_xquery::relational::{
     Aggregate, Alias, Cell, Condition, Field, Function, RowChange, Scalar, Select,
 };
@@ -13,8 +14,17 @@ use crate::api::common_schema::catalog::{Column, Relation};
 use crate::api::common_schema::xs_type::XsType;
 use crate::pg::text::{quote_identifier, quote_literal};
 
-const NANOS_PER_SECOND: i128 = 1_000_000_000;
-const NANOS_PER_DAY: i128 = 86_400 * NANOS_PER_SECOND;
+/// The database's operator of the same name. It differs from XQuery's for NaN, which it puts in order.
+pub fn comparison(operator: Comparison) -> query::Comparison {
+    match operator {
+        Comparison::Eq => query::Comparison::Eq,
+        Comparison::Ne => query::Comparison::Ne,
+        Comparison::Lt => query::Comparison::Lt,
+        Comparison::Le => query::Comparison::Le,
+        Comparison::Gt => query::Comparison::Gt,
+        Comparison::Ge => query::Comparison::Ge,
+    }
+}
 
 /// A value in the input syntax of the PostgreSQL type that corresponds to its own.
 pub fn input_text(value: &Atomic) -> String {
@@ -25,13 +35,13 @@ pub fn input_text(value: &Atomic) -> String {
         ),
         Atomic::Duration(duration, _) => {
             let (days, nanos) = (
-                duration.nanos() / NANOS_PER_DAY,
-                duration.nanos() % NANOS_PER_DAY,
+                duration.nanos() / Duration::DAY,
+                duration.nanos() % Duration::DAY,
             );
             let (sign, seconds, fraction) = (
                 if nanos < 0 { '-' } else { '+' },
-                nanos.abs() / NANOS_PER_SECOND,
-                nanos.abs() % NANOS_PER_SECOND,
+                nanos.abs() / Duration::SECOND,
+                nanos.abs() % Duration::SECOND,
             );
             format!(
                 "{:+} months {days:+} days {sign}{seconds}.{fraction:09} seconds",
@@ -342,14 +352,11 @@ impl Writer<'_> {
                 )
             }
             Condition::Compare(operator, left, right) => {
-                let (left, symbol) = match operator {
-                    Comparison::Eq => (self.scalar(left), "="),
-                    Comparison::Ne => (self.scalar(left), "<>"),
-                    Comparison::Lt => (self.ordered(left), "<"),
-                    Comparison::Le => (self.ordered(left), "<="),
-                    Comparison::Gt => (self.ordered(left), ">"),
-                    Comparison::Ge => (self.ordered(left), ">="),
+                let left = match operator {
+                    Comparison::Eq | Comparison::Ne => self.scalar(left),
+                    _ => self.ordered(left),
                 };
+                let symbol = comparison(*operator).sql();
                 format!("{left} {symbol} {}", self.scalar(right))
             }
             Condition::In(value, values) => format!(

@@ -6,7 +6,7 @@ mod scanner;
 use std::collections::HashMap;
 use std::path::Path;
 
-use crate::chars::{is_ncname, is_space, leading_token, push_with_line_feeds};
+use crate::chars::{is_ncname, is_space, leading_token, with_line_feeds};
 use crate::entity::{Entity, EntityValue, Expander};
 use crate::error::{Error, Position, Result};
 use crate::escape::forbidden_char;
@@ -213,12 +213,6 @@ impl Dtd {
         }
         &mut self.elements[index]
     }
-}
-
-fn with_line_feeds(text: &str) -> String {
-    let mut out = String::with_capacity(text.len());
-    push_with_line_feeds(&mut out, text);
-    out
 }
 
 /// Parses a whole `<!DOCTYPE …>`, found at `position` in a document in `folder`.

@@ -28,11 +28,6 @@ pub(crate) const TABLE: Table = &[
     ("xml-to-json(node?, [map]) string?", from_xml::xml_to_json),
 ];
 
-/// What `fn:parse-json` gives with its default options.
-pub fn parse_json(text: &str) -> Result<Sequence> {
-    Converter::new(text, "use-first").document()
-}
-
 type Fallback<'a> = Box<dyn FnMut(String) -> Result<Str> + 'a>;
 
 struct Converter<'a> {
@@ -71,22 +66,18 @@ fn to_xml(call: &mut Call<'_>) -> Result<Sequence> {
 }
 
 impl<'a> Converter<'a> {
-    fn new(text: &'a str, duplicates: &'static str) -> Self {
-        Self {
-            reader: Reader::new(text),
-            duplicates,
-            escape: false,
-            fallback: None,
-        }
-    }
-
     fn with_options(
         site: &'a mut Call<'_>,
         text: &'a str,
         duplicates: &[&'static str],
     ) -> Result<Self> {
         let options: Options = site.options(1);
-        let mut converter = Self::new(text, options.choice("duplicates", duplicates)?);
+        let mut converter = Self {
+            reader: Reader::new(text),
+            duplicates: options.choice("duplicates", duplicates)?,
+            escape: false,
+            fallback: None,
+        };
         // The option allows extensions of JSON; there are none here.
         options.flag("liberal")?;
         converter.escape = options.flag("escape")?.unwrap_or(false);

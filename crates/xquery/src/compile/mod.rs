@@ -7,6 +7,7 @@ mod expressions;
 mod flwor;
 mod output;
 mod scope;
+mod settings;
 mod types;
 mod updating;
 
