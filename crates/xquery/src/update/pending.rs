@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use vdb_xdm::{
     Builder, Error, Item, Node, NodeKind, QName, Result, Sequence, Str, err, limits, uri,
 };
@@ -227,11 +227,11 @@ impl Pending {
     /// Gathers the updates by tree and by node.
     pub fn into_edits(self) -> Result<(Vec<Edits>, Vec<Put>)> {
         let (mut trees, mut puts) = (Vec::<Edits>::new(), Vec::<Put>::new());
-        let mut numbers = HashMap::default();
+        let (mut numbers, mut uris) = (HashMap::default(), HashSet::default());
         for (sequence, (node, change)) in self.0.into_iter().enumerate() {
             limits::tick()?;
             if let Change::Put(uri) = change {
-                if puts.iter().any(|(_, known)| *known == uri) {
+                if !uris.insert(uri.clone()) {
                     return Err(err!(XUDY0031, "two documents are put at \"{uri}\""));
                 }
                 puts.push((node, uri));
