@@ -366,9 +366,28 @@ def test_sources_that_cannot_match_are_not_contacted(company, folder):
     assert xquery(company, "count(common-schema()/RDB//salary/row)") == ["5"]
     assert xquery(company, "common-schema()/RDB/*/*/name()") == ["employee", "salary", "item"]
     assert company.notices == []
-    assert xquery(company, "count(common-schema()//salary/row)") == ["5"]
-    assert len(company.notices) == 1 and 'source "org" cannot be read' in company.notices[0]
-    assert "org.xml" in company.error("SELECT vdb_xquery('common-schema()//director')")
+
+
+def test_a_search_fails_where_a_source_that_may_hold_the_name_cannot_be_read(company, folder):
+    (folder / "org.xml").write_text("<org><salary><row/></salary>")
+    for path in ("//salary/row", "//row"):
+        error = company.error(f"SELECT vdb_xquery('count(common-schema(){path})')")
+        assert "org.xml" in error, path
+        assert "common-schema()/RDB" in error, path
+    assert "org.xml" in company.error("SELECT vdb_xquery('count(common-schema()//director)')")
+    (folder / "org.xml").write_text("<org><salary><row/></salary></org>")
+    assert xquery(company, "count(common-schema()//salary/row)") == ["6"]
+
+
+def test_a_value_that_a_try_computes_from_the_database_is_not_taken_for_a_constant(company):
+    top = f"max({SALARY}/salary)"
+    caught = f"try {{ {top} }} catch * {{ 0 }}"
+    for prolog, condition in [
+        (f"declare function local:top() {{ {caught} }};", "salary >= local:top()"),
+        (f"declare variable $top := {caught};", "salary >= $top"),
+        (f"declare variable $top := {top};", "salary <= $top and salary >= (try { $top } catch * { 0 })"),
+    ]:
+        assert xquery(company, f"{prolog} {SALARY}[{condition}]/id/data()") == ["5"], prolog
 
 
 def test_a_search_finds_names_that_a_document_gained_after_its_import(company, folder):

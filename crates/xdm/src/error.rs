@@ -69,20 +69,18 @@ impl Error {
     /// An exhausted limit of size, depth or memory (`XPDY0130`), which a query cannot catch.
     #[cold]
     pub fn limit(message: impl Into<String>) -> Self {
-        let mut error = Self::new("XPDY0130", message);
-        error.fatal = true;
-        error
+        Self::new("XPDY0130", message).into_fatal()
+    }
+
+    /// The same error, which a query cannot catch.
+    pub fn into_fatal(mut self) -> Self {
+        self.fatal = true;
+        self
     }
 
     /// Whether this is the W3C error `code`.
     pub fn is(&self, code: &str) -> bool {
         self.code.is(ns::ERR, code)
-    }
-
-    /// Records where the error arose, unless an inner expression already did.
-    pub fn at(mut self, location: Location) -> Self {
-        self.location.get_or_insert(location);
-        self
     }
 
     /// The same error under another W3C code. A fatal error keeps its own.

@@ -350,28 +350,14 @@ impl Database for Session {
         Ok(self.schema()?.element_names(collection))
     }
 
-    fn holds_name(&self, collection: usize, name: &str, is_elsewhere: bool) -> Result<bool> {
-        let error = match self.search(collection, name) {
-            Err(error) if is_elsewhere => to_host(error),
-            outcome => return outcome,
-        };
-        backend::process_interrupts();
-        if matches!(
-            error.state,
-            SqlState::CANCELED | SqlState::OUT_OF_MEMORY | SqlState::SERIALIZATION_FAILURE
-        ) {
-            return Err(from_host(error));
-        }
-        let source = &self.schema()?.tree.collections[collection].name;
-        let message = format!(
-            "source \"{source}\" cannot be read, and was not searched for \"{name}\", which its schema lacks"
-        );
-        pg::warn(
-            &Error::new(WARNING, message)
-                .with_detail(&error.message)
-                .with_hint("To search only tables, start at common-schema()/RDB."),
-        );
-        Ok(false)
+    fn holds_name(&self, collection: usize, name: &str) -> Result<bool> {
+        self.search(collection, name).map_err(|error| {
+            let error = to_host(error);
+            let cure = error.hint.as_ref().map_or(String::new(), |cure| format!("{cure} "));
+            from_host(error.with_hint(format!(
+                "{cure}The search for \"{name}\" covers every XML source. To search only tables, start at common-schema()/RDB."
+            )))
+        })
     }
 
     fn document(&self, collection: usize, name: &str) -> Result<Node> {

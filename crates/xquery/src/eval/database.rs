@@ -7,8 +7,9 @@ use crate::federation::{View, no_database};
 use crate::plan::{Expr, Op};
 
 impl<'a> Machine<'a> {
+    /// There is none while constants are evaluated for a plan, and no `try` may take that for an answer.
     fn view(&self) -> Result<&'a View<'a>> {
-        self.view.ok_or_else(no_database)
+        self.view.ok_or_else(|| no_database().into_fatal())
     }
 
     /// Sends on the conditions that wrap `expr`, and gives what they wrap.

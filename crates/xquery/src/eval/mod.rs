@@ -262,16 +262,13 @@ impl<'a> Machine<'a> {
             (None, Some(body)) => {
                 let body = &self.program.bodies[body];
                 self.globals[index] = Global::Evaluating;
+                let value = self.evaluate_closed(&body.expr, body.slots);
+                self.globals[index] = Global::Unknown;
                 // The declaration lies outside any `try` that happens to read the variable first.
-                self.evaluate_closed(&body.expr, body.slots)
-                    .map_err(|mut error| {
-                        error.fatal = true;
-                        error
-                    })?
+                value.map_err(Error::into_fatal)?
             }
             (None, None) => return Err(err!(XPDY0002, "{} has no value", name())),
         };
-        self.globals[index] = Global::Unknown;
         if index == CONTEXT_ITEM && value.len() != 1 {
             return Err(err!(
                 XPTY0004,

@@ -85,7 +85,7 @@ impl Machine<'_> {
         let shelf = self
             .modules
             .shelf
-            .ok_or_else(|| err!(FOQM0006, "no module can be loaded here"))?;
+            .ok_or_else(|| err!(FOQM0006, "no module can be loaded here").into_fatal())?;
         let query = self.compile_module(namespace)?;
         check_inputs(&query.program, &inputs)?;
         let (query, inputs, next) = &**shelf

@@ -210,10 +210,8 @@ pub trait Database {
     fn documents(&self, collection: usize) -> Result<Vec<String>>;
     /// The local names in a collection's schema, if that covered its documents when it was made.
     fn element_names(&self, collection: usize) -> Result<Option<Vec<String>>>;
-    /// Whether a file or an element of a collection may have this local name now. `is_elsewhere`
-    /// says that the common schema has the name only outside the collection, which then need not
-    /// fail the query by being unreadable.
-    fn holds_name(&self, collection: usize, name: &str, is_elsewhere: bool) -> Result<bool>;
+    /// Whether a file or an element of a collection may have this local name now.
+    fn holds_name(&self, collection: usize, name: &str) -> Result<bool>;
     /// A document node. Within one run of a query it is always the same one.
     fn document(&self, collection: usize, name: &str) -> Result<Node>;
     /// The document less any of the elements that fail a test, if that is cheaper than all of it.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use vdb_xdm::{Axis, NameTest, NodeKind, NodeTest, Result, limits};
 
-use super::relational::{Catalog, Database, Table};
+use super::relational::{Catalog, Database};
 
 /// Depths within a document are counted no further.
 const MAX_DEPTH: u8 = 8;
@@ -199,12 +199,7 @@ impl<'a> Schema<'a> {
         if let Some(&found) = self.searched.borrow().get(&key) {
             return Ok(found);
         }
-        let leads_to = |table: &Table| name == "row" || table.schema == name || table.name == name;
-        let is_above_rows =
-            matches!(name, "RDB" | "XMLDB") || self.catalog.tables.iter().any(leads_to);
-        let found = self
-            .database
-            .holds_name(collection, name, is_above_rows && known.is_some())?;
+        let found = self.database.holds_name(collection, name)?;
         self.searched.borrow_mut().insert(key, found);
         Ok(found)
     }
