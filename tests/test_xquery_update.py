@@ -107,6 +107,7 @@ def test_documents(company, folder):
     assert (folder / "org.xml").read_text().startswith("<?xml version='1.0'?>\n<!-- kept -->")
     company.error(RUN, f"delete node {ORG}")
     company.error(RUN, "put(<a/>, 'org/../outside.xml')")
+    assert "XUDY0031" in company.error(RUN, "for $name in ('a', 'b', 'a') return put(<a/>, 'org/' || $name || '.xml')")
     assert not (folder.parent / "outside.xml").exists()
 
 
