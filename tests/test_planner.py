@@ -237,6 +237,11 @@ def test_case_spares_an_expression_of_the_outer_row(shop):
     check(shop, f"SELECT ({inner}) FROM customer c WHERE c.id < 3")
 
 
+def test_an_aggregate_of_no_rows_spares_an_expression_of_the_outer_row(shop):
+    inner = "SELECT sum(id + ln(450 - c.id)::int) FROM orders WHERE customer = c.id"
+    check(shop, f"SELECT ({inner}) FROM customer c WHERE c.id IN (1, 450)")
+
+
 def test_a_correlated_subquery_without_an_index_reads_the_table_a_few_times_at_most(shop):
     sql = "SELECT id, ARRAY(SELECT price FROM lines2 l WHERE l.n = c.id AND price > 12) FROM customer c"
     assert check(shop, sql)[1] <= 8
@@ -297,6 +302,64 @@ def test_an_update_through_a_key_join_is_checked_again_after_a_concurrent_one(sh
         first.run("COMMIT")
         waiting.result()
     assert shop.column("SELECT paid FROM dues ORDER BY id") == [111, 0, 33]
+
+
+def test_a_subquery_at_the_source_runs_again_after_a_concurrent_update(shop):
+    shop.run("CREATE TABLE public.tally AS SELECT 7 AS id, 0 AS n")
+    sql = "UPDATE tally t SET n = (SELECT count(*) FROM remote.orders o WHERE o.customer = t.id)"
+    assert "Aggregate" not in shop.plan(sql, "COSTS OFF").replace("Aggregate on", "")
+    with shop.connect() as first, shop.connect() as second, ThreadPoolExecutor() as pool:
+        first.run("BEGIN; UPDATE tally SET id = 8")
+        waiting = pool.submit(second.run, sql)
+        wait_until(lambda: shop.value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+        first.run("COMMIT")
+        waiting.result()
+    assert shop.value("SELECT n FROM tally") == shop.value("SELECT count(*) FROM copy.orders WHERE customer = 8")
+
+
+def test_a_trigger_that_changes_a_joined_row_leaves_the_next_alone(db, mariadb):
+    mariadb.run("CREATE TABLE o (id int PRIMARY KEY, total int); INSERT INTO o SELECT seq, 10 FROM seq_1_to_6000")
+    db.attach("s", mariadb.url)
+    db.run("""CREATE TABLE c (cid int, name text); INSERT INTO c VALUES (1, 'a'), (1, 'b'), (1, 'c'); ANALYZE c;
+              CREATE TABLE p (cid int, name text, id int, total int) PARTITION BY LIST (cid);
+              CREATE TABLE rest PARTITION OF p DEFAULT;
+              CREATE FUNCTION twice() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.total = NEW.total * 2; RETURN NEW; END $$;
+              CREATE TRIGGER twice BEFORE INSERT ON p FOR EACH ROW EXECUTE FUNCTION twice()""")
+    sql = "INSERT INTO p SELECT c.*, o.* FROM c JOIN s.o ON o.id = c.cid RETURNING total"
+    assert "Key Join" in db.plan(sql)
+    assert db.column(sql) == [20, 20, 20]
+
+
+def test_a_partition_under_a_lateral_join_keeps_its_local_conditions(db, postgres):
+    postgres.run("""CREATE TABLE low AS SELECT g AS k, 'w' || g AS w FROM generate_series(0, 9) g;
+                    CREATE TABLE high AS SELECT k + 10 AS k, w FROM low; ANALYZE""")
+    db.attach("s", postgres.url)
+    db.run("""CREATE TABLE r (k int, w text) PARTITION BY RANGE (k);
+              ALTER TABLE r ATTACH PARTITION s.low FOR VALUES FROM (0) TO (10);
+              ALTER TABLE r ATTACH PARTITION s.high FOR VALUES FROM (10) TO (20);
+              CREATE TABLE l (k int, v int) PARTITION BY RANGE (k);
+              CREATE TABLE l0 PARTITION OF l FOR VALUES FROM (0) TO (10);
+              CREATE TABLE l1 PARTITION OF l FOR VALUES FROM (10) TO (20);
+              INSERT INTO l SELECT g, g FROM generate_series(0, 19) g; ANALYZE l; SET enable_partitionwise_join = on""")
+    sql = """SELECT count(x.k), sum(x.v) FROM l
+             LEFT JOIN LATERAL (SELECT l.v, r.k FROM r WHERE md5(r.w) = md5('w3')) x ON x.k = l.k"""
+    assert db.plan(sql).count("Nested Loop") == 2
+    assert db.rows(sql) == [(2, 16)]
+
+
+def test_no_query_asks_a_source_for_more_columns_than_it_gives(db, postgres):
+    names = [f"c{n}" for n in range(900)]
+    postgres.run(f"""CREATE TABLE wide (id int PRIMARY KEY, {", ".join(f"{name} int" for name in names)});
+                     INSERT INTO wide (id, c899) SELECT g, 4 FROM generate_series(1, 2000) g; ANALYZE""")
+    db.attach("s", postgres.url)
+
+    def each(pattern):
+        return ", ".join(map(pattern.format, names))
+
+    assert db.rows(f"SELECT {each('avg({})')} FROM s.wide")[0][-2:] == (None, 4)
+    joined = f"SELECT coalesce({each('a.{0}, b.{0}')}) FROM s.wide a JOIN s.wide b USING (id) WHERE a.c899 + b.id < 6"
+    assert db.column(joined) == [4]
+    assert db.column(f"SELECT (w).c899 FROM (SELECT w FROM s.wide w ORDER BY {each('-{}')} LIMIT 1) x") == [4]
 
 
 def test_a_scan_larger_than_its_spool_survives_a_second_scan(db, mariadb):

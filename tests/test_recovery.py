@@ -348,6 +348,29 @@ def test_a_promoted_standby_finishes_what_was_in_doubt(own, mariadb, cleanup):
     assert books.transfers() == [1, 2]
 
 
+def test_lock_timeouts_on_a_standby_leave_its_worker_slots_free(new_postgres, postgres, cleanup):
+    primary = cleanup(new_postgres(max_worker_processes=3).database())
+    primary.attach("s", SqlBooks(postgres).url, lock_timeout=0.05)
+    standby = cleanup(primary.server.standby(max_worker_processes=3))
+    postgres.run("BEGIN; LOCK account")
+    for _ in range(3):
+        reader = cleanup(standby.connect(primary.name))
+        assert reader.error("SELECT * FROM s.account").sqlstate == "40P01"
+    reader.run("SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0")
+    assert "Workers Launched: 2" in reader.plan("SELECT sum(attnum) FROM pg_attribute", "ANALYZE")
+
+
+def test_a_branch_from_before_two_phase_was_turned_off_is_finished(own, postgres):
+    books = SqlBooks(postgres)
+    own.attach("s", books.url)
+    decided = Stopped(own, "decision", books.booking("s", 1))
+    own.run("ALTER SERVER s OPTIONS (two_phase 'off')")
+    decided.kill()
+    own.reconnect()
+    own.run(books.booking("s", 2))
+    assert (books.transfers(), books.prepared()) == ([1, 2], [])
+
+
 def test_sources_wait_for_the_standby_even_if_the_client_does_not(own, mariadb, cleanup):
     books = SqlBooks(mariadb)
     own.attach("s", books.url)

@@ -183,3 +183,25 @@ def test_a_file_that_is_altered_or_gone(db, folder, kind):
         assert "vdb_sync" in helpful(db, read).hint
     (folder / name).unlink()
     helpful(db, read)
+
+
+def test_a_statement_that_the_source_timed_out_in_preparing_is_prepared_again(db, postgres):
+    postgres.run(f"""CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0);
+                     ALTER DATABASE {postgres.name} SET statement_timeout = 1000""")
+    db.attach("s", postgres.url)
+    db.run("SELECT * FROM s.t")
+    postgres.run("BEGIN; LOCK t")
+    assert db.error("UPDATE s.t SET n = 1").sqlstate == "57014"
+    postgres.run("COMMIT")
+    assert db.column("UPDATE s.t SET n = 1 RETURNING n") == [1]
+
+
+def test_a_source_whose_trigger_rules_out_preparing_commits_in_one_phase(db, postgres):
+    postgres.run("""CREATE TABLE t (id int PRIMARY KEY);
+                    CREATE FUNCTION tell() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NOTIFY news; RETURN NULL; END $$;
+                    CREATE TRIGGER tell AFTER INSERT ON t EXECUTE FUNCTION tell()""")
+    db.attach("s", postgres.url)
+    assert "two_phase 'off'" in db.error("INSERT INTO s.t VALUES (1)").hint
+    db.run("ALTER SERVER s OPTIONS (two_phase 'off')")
+    db.run("INSERT INTO s.t VALUES (2)")
+    assert postgres.column("SELECT id FROM t") == [2]

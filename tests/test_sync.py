@@ -113,3 +113,21 @@ def test_a_table_that_has_become_unreadable_is_kept(db, mariadb):
     mariadb.run("DROP TABLE t")
     assert sync(db, "s") == [("t", None, "drop table"), ("v", None, "skip table")]
     assert db.value("SELECT to_regclass('s.v')::text") == "s.v"
+
+
+def test_another_session_writes_a_retyped_column_with_its_new_type(db, postgres):
+    postgres.run("CREATE TABLE t (id int PRIMARY KEY, at date, x real)")
+    db.attach("s", postgres.url)
+    writer = db.connect()
+    insert, find = (
+        "INSERT INTO s.t VALUES ({}, '2020-01-01 12:34', 0.123456789012)",
+        "SELECT x FROM s.t WHERE id = {}::bigint",
+    )
+    writer.run(f"{insert.format(1)}; {find.format(1)}")
+    postgres.run("ALTER TABLE t ALTER at TYPE timestamp, ALTER x TYPE float8")
+    db.run("SELECT vdb_sync('s')")
+    writer.run(f"{insert.format(2)}; {find.format(2)}")
+    assert postgres.rows("SELECT at::text, x FROM t WHERE id = 2") == [("2020-01-01 12:34:00", 0.123456789012)]
+    postgres.run("ALTER TABLE t ALTER id TYPE bigint")
+    db.run("SELECT vdb_sync('s')")
+    assert writer.column(f"{insert.format(2**40)}; {find.format(2**40)}") == [0.123456789012]

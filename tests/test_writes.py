@@ -373,6 +373,9 @@ def test_a_row_outside_its_partition_is_refused(db, mariadb, ending):
     db.run("""CREATE TABLE whole (id int NOT NULL) PARTITION BY RANGE (id);
               ALTER TABLE whole ATTACH PARTITION s.low FOR VALUES FROM (0) TO (10)""")
     assert db.error(f"INSERT INTO s.low VALUES (1), (10) {ending}").sqlstate == "23514"
+    db.run("""CREATE FUNCTION stray() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.id = 50; RETURN NEW; END $$;
+              CREATE TRIGGER stray BEFORE INSERT ON s.low FOR EACH ROW EXECUTE FUNCTION stray()""")
+    assert db.error(f"INSERT INTO whole VALUES (1) {ending}").sqlstate == "23514"
 
 
 def test_a_statement_fails_rather_than_read_rows_that_it_had_to_send(db, mariadb):

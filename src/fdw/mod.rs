@@ -9,4 +9,5 @@ pub mod plan;
 pub mod request;
 pub mod scan;
 pub mod selectivity;
+pub mod truncate;
 pub mod validator;

@@ -1,4 +1,4 @@
-//! INSERT, UPDATE, DELETE and TRUNCATE on a foreign table.
+//! INSERT, UPDATE and DELETE on a foreign table.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -7,10 +7,10 @@ use vdb_commit::compare::fingerprint;
 use vdb_commit::record::{Layout, Operation};
 use vdb_model::query::Lock;
 use vdb_model::write::Outcome;
-use vdb_model::{Batch, Error, Query, Result, SqlState, Value};
+use vdb_model::{Batch, Error, Location, Query, Result, SqlState, Value};
 use vdb_seen::Seen;
 
-use crate::link::{self, Hold, Remote};
+use crate::link::{self, Hold, Remote, Source};
 use crate::pg::{Oid, backend, catalog};
 use crate::txn::{self, Bulk, Part, Target};
 
@@ -25,6 +25,8 @@ pub struct Request {
     pub operation: Operation,
     /// The numbers of the attributes that the statement sets.
     pub columns: Vec<i16>,
+    /// Those that an update sets to `DEFAULT`, and that have no local default.
+    pub defaulted: Vec<i16>,
     pub skip_conflicts: bool,
     /// Whether PostgreSQL looks at each row once it is written.
     pub returning: bool,
@@ -71,6 +73,17 @@ impl Modify {
         txn::check_writable(&link.source)?;
         let remote = link.table(request.table)?;
         let attributes = &remote.definition.attributes;
+        // In a document, NULL is what leaves a value to its default.
+        let defaulted = request
+            .defaulted
+            .iter()
+            .filter(|_| !link.source.driver.has_documents());
+        let defaulted: Vec<_> = defaulted
+            .filter_map(|&number| remote.position(number))
+            .collect();
+        let bulk = request
+            .bulk
+            .filter(|_| !request.triggered && defaulted.is_empty());
         let hold = link.hold_for_writing();
         // The ids that the statement reads must be those of the documents that it then writes.
         if link.source.driver.has_documents() {
@@ -85,6 +98,7 @@ impl Modify {
                 faithful: remote.faithful.clone(),
                 operation: request.operation,
                 skip_conflicts: request.skip_conflicts,
+                defaulted,
                 returning: request.returning,
                 began: txn::overlap::tick(),
                 command: backend::writing_command(),
@@ -99,7 +113,7 @@ impl Modify {
             triggered: request.triggered,
             seen: request.joined.then(|| Seen::new(backend::cache_dir())),
             deferred: false,
-            bulk: request.bulk.filter(|_| !request.triggered),
+            bulk,
             rows: 0,
             remote,
         })
@@ -239,66 +253,49 @@ impl Modify {
     }
 }
 
-/// Deletes all rows of tables of one server, and logs them.
-pub fn truncate(tables: &[Oid], restart_identity: bool) -> Result<()> {
-    if restart_identity {
-        return Err(
-            Error::unsupported("cannot restart the identity of a foreign table")
-                .with_hint("Leave out RESTART IDENTITY; a source cannot roll that back."),
-        );
+/// Deletes all rows of a table, and logs them.
+pub fn delete_all(table: Oid) -> Result<()> {
+    let mut modify = Modify::begin(Request {
+        table,
+        user: backend::current_user(),
+        operation: Operation::Delete,
+        columns: Vec::new(),
+        defaulted: Vec::new(),
+        skip_conflicts: false,
+        returning: false,
+        triggered: false,
+        joined: false,
+        bulk: Some(Bulk {
+            set: None,
+            filter: Vec::new(),
+        }),
+    })?;
+    let mut query = Query::scan(&modify.remote.table, 0..modify.set.len());
+    query.lock = Some(Lock::Update);
+    let reader = modify.hold.link.hold();
+    let mut stream = reader.scan(&Arc::new(query), Vec::new(), false, false)?;
+    while let Some(batch) = stream.next_batch()? {
+        (0..batch.len())
+            .try_for_each(|row| modify.gather(&batch.row(row).collect::<Vec<_>>(), &[]))?;
     }
-    let begin = |&table: &Oid| {
-        Modify::begin(Request {
-            table,
-            user: backend::current_user(),
-            operation: Operation::Delete,
-            columns: Vec::new(),
-            skip_conflicts: false,
-            returning: false,
-            triggered: false,
-            joined: false,
-            bulk: Some(Bulk {
-                set: None,
-                filter: Vec::new(),
-            }),
-        })
-    };
-    let with_parents = |table| {
-        let modify = begin(table)?;
-        let (link, table) = (&modify.hold.link, &modify.remote.table);
-        let found = if tables.len() > 1 {
-            link.imported(table.schema.as_deref(), &table.name)?
-        } else {
-            None
-        };
-        let keys = found.unwrap_or_default().foreign_keys.into_iter();
-        let parents: Vec<_> = keys
-            .map(|key| key.parent_table)
-            .filter(|parent| *parent != table.name)
-            .collect();
-        Ok((modify, parents))
-    };
-    let mut left = tables
-        .iter()
-        .map(with_parents)
-        .collect::<Result<Vec<_>>>()?;
-    while !left.is_empty() {
-        // Children go before their parents.
-        let is_parent = |modify: &Modify| {
-            left.iter()
-                .any(|(_, parents)| parents.contains(&modify.remote.table.name))
-        };
-        let next = left.iter().position(|(modify, _)| !is_parent(modify));
-        let (mut modify, _) = left.remove(next.unwrap_or(0));
-        let mut query = Query::scan(&modify.remote.table, 0..modify.set.len());
-        query.lock = Some(Lock::Update);
-        let reader = modify.hold.link.hold();
-        let mut stream = reader.scan(&Arc::new(query), Vec::new(), false, false)?;
-        while let Some(batch) = stream.next_batch()? {
-            (0..batch.len())
-                .try_for_each(|row| modify.gather(&batch.row(row).collect::<Vec<_>>(), &[]))?;
-        }
-        modify.finish()?;
+    modify.finish()
+}
+
+/// Fails if the definitions of a table and its server rule out writes. It contacts nothing.
+pub fn check_writable(table: Oid) -> Result<()> {
+    let (server, own) = catalog::table_options(table);
+    let (name, options) = catalog::server(server);
+    let driver =
+        vdb_sources::driver(Location::parse(options.get("url").unwrap_or_default())?.scheme())?;
+    if Source::is_read_only(driver, &options)? {
+        return Err(txn::read_only(&name, driver));
+    }
+    if own.get("query").is_some() {
+        let message = format!(
+            "cannot write to table \"{}\"",
+            catalog::foreign_table(table).name
+        );
+        return Err(Error::unsupported(message).with_detail("It is defined by a query."));
     }
     Ok(())
 }

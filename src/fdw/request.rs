@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use vdb_model::query::{Comparison, JoinKind, Lock, Relation};
+use vdb_model::query::{Comparison, IfLocked, JoinKind, Lock, Relation};
 use vdb_model::{Error, Expr, Pushdown, Query, Result, SqlState};
 
 use super::cost::{self, Lookup};
@@ -61,7 +61,6 @@ impl Request {
         remote: Rc<Remote>,
         alias: u32,
         rows: f64,
-        lock: Option<Lock>,
     ) -> Result<Self> {
         let from = Relation::Table {
             table: Arc::clone(&remote.table),
@@ -79,14 +78,30 @@ impl Request {
                 own_work: 0.0,
                 measured: false,
             }],
-            query: Query {
-                lock,
-                ..Query::new(Vec::new(), from)
-            },
+            query: Query::new(Vec::new(), from),
             params: Vec::new(),
             rows,
             work: rows * cost::SCAN_ROW,
         })
+    }
+
+    /// Has the source lock the rows. One that is only read takes no locks, and so never waits for any.
+    pub fn lock(&mut self, lock: Lock, if_locked: IfLocked) -> Result<()> {
+        let (source, abilities) = (&self.link.source, self.pushdown.capabilities());
+        if source.config.read_only {
+            return Ok(());
+        }
+        if if_locked == IfLocked::Fail && !abilities.nowait
+            || if_locked == IfLocked::Skip && !abilities.skip_locked
+        {
+            let words = if_locked.sql().trim_start();
+            let error = Error::unsupported(format!("cannot lock rows with {words}"))
+                .with_detail("PostgreSQL and MySQL 8 have NOWAIT and SKIP LOCKED; MariaDB has them from 10.3 and 10.6.")
+                .with_hint(format!("Leave out {words}. The server option lock_timeout bounds the wait."));
+            return Err(source.blame(error));
+        }
+        (self.query.lock, self.query.if_locked) = (Some(lock), if_locked);
+        Ok(())
     }
 
     pub fn member(&self, alias: u32) -> Option<&Member> {

@@ -116,19 +116,28 @@ pub struct ForeignTable {
     pub server: Oid,
     pub name: String,
     pub options: Options,
-    /// Without dropped columns.
+    /// Without dropped columns, and without virtual ones, which PostgreSQL computes as it reads.
     pub attributes: Vec<Attribute>,
 }
 
 /// A column of a foreign table.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attribute {
-    /// From 1, with gaps for dropped columns.
+    /// From 1, with gaps for the columns that are left out.
     pub number: i16,
     pub name: String,
     pub ty: PgType,
     pub not_null: bool,
     pub options: Options,
+}
+
+/// A foreign table's server and options.
+pub fn table_options(oid: Oid) -> (Oid, Options) {
+    // SAFETY: the lookup raises an error or gives a table.
+    unsafe {
+        let table = &*pg_sys::GetForeignTable(oid);
+        (table.serverid, options(table.options))
+    }
 }
 
 /// Reads a foreign table's definition, and keeps it locked against changes.
@@ -137,7 +146,7 @@ pub fn foreign_table(oid: Oid) -> ForeignTable {
     unsafe {
         let relation =
             PgRelation::from_pg_owned(pg_sys::relation_open(oid, pg_sys::AccessShareLock as _));
-        let table = &*pg_sys::GetForeignTable(oid);
+        let (server, own) = table_options(oid);
         let attribute = |a: &pg_sys::FormData_pg_attribute| Attribute {
             number: a.attnum,
             name: text::from_c(a.attname.data.as_ptr()),
@@ -147,13 +156,13 @@ pub fn foreign_table(oid: Oid) -> ForeignTable {
         };
         ForeignTable {
             oid,
-            server: table.serverid,
+            server,
             name: text::from_c(pg_sys::get_rel_name(oid)),
-            options: options(table.options),
+            options: own,
             attributes: relation
                 .tuple_desc()
                 .iter()
-                .filter(|a| !a.attisdropped)
+                .filter(|a| !a.attisdropped && a.attgenerated != b'v' as std::ffi::c_char)
                 .map(attribute)
                 .collect(),
         }

@@ -25,6 +25,7 @@ mod node;
 mod numeric;
 mod odbc;
 pub mod planner;
+mod range_table;
 pub mod relay;
 pub mod reuse;
 pub mod shared;

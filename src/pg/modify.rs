@@ -12,16 +12,19 @@ use vdb_commit::record::Operation;
 use vdb_model::{Batch, Value};
 
 use super::datum::{Builder, Reader, Scratch};
-use super::defaults::Defaults;
+use super::defaults::{self, Defaults};
+use super::range_table::Usage;
 use super::types::PgType;
-use super::{OrRaise, backend, list, node, planner};
+use super::{OrRaise, list, node, planner};
 use crate::fdw::modify::{self, Modify, Request, Written};
+use crate::fdw::truncate;
 use crate::txn::Bulk;
 
 /// The rows of `ON CONFLICT DO NOTHING` that share a round trip.
 const CONFLICT_BATCH: c_int = 500;
 
 pub(super) fn register(routine: &mut pg_sys::FdwRoutine) {
+    routine.IsForeignRelUpdatable = Some(allowed_commands);
     routine.AddForeignUpdateTargets = Some(add_targets);
     routine.PlanForeignModify = Some(plan);
     routine.BeginForeignModify = Some(begin);
@@ -52,6 +55,13 @@ struct State {
     /// Holds the datums of the row last returned, together with `returned`.
     scratch: Scratch,
     returned: Batch,
+}
+
+/// For `information_schema`. The executor asks too, but [`plan`] has by then given a better error.
+#[pg_guard]
+unsafe extern "C-unwind" fn allowed_commands(relation: pg_sys::Relation) -> c_int {
+    let all = 1 << CmdType::CMD_INSERT | 1 << CmdType::CMD_UPDATE | 1 << CmdType::CMD_DELETE;
+    modify::check_writable(unsafe { (*relation).rd_id }).map_or(0, |()| all)
 }
 
 /// Has the plan deliver each old row, and in a join its ordinal, which tells equal rows apart.
@@ -90,9 +100,16 @@ unsafe extern "C-unwind" fn plan(
     _position: c_int,
 ) -> *mut List {
     unsafe {
+        let query = &*(*root).parse;
+        let entry = &list::cells(query.rtable)[index as usize - 1];
+        modify::check_writable((*entry.ptr_value.cast::<pg_sys::RangeTblEntry>()).relid).or_raise();
+        // The attributes that an insert gives, or those that an update may leave to their defaults.
         node::pack(match (*modify).operation {
-            CmdType::CMD_INSERT => (given_columns(&*(*root).parse), None),
-            _ => (Vec::new(), planner::bulk::plan(root, &*modify, index)),
+            CmdType::CMD_INSERT => (given_columns(query), None),
+            _ => (
+                defaults::made_null(&*root),
+                planner::bulk::plan(root, &*modify, index),
+            ),
         })
     }
 }
@@ -119,16 +136,21 @@ unsafe extern "C-unwind" fn begin(
             return;
         }
         let estate = (*node).ps.state;
-        let (given, bulk) = std::rc::Rc::unwrap_or_clone(node::unpack(private));
+        let (noted, bulk): (Vec<i16>, _) = std::rc::Rc::unwrap_or_clone(node::unpack(private));
+        let mut defaulted = Vec::new();
         let (operation, columns) = match (*node).operation {
-            CmdType::CMD_INSERT => (Operation::Insert, given),
-            CmdType::CMD_UPDATE => (
-                Operation::Update,
-                numbers(pg_sys::ExecGetAllUpdatedCols(target, estate)),
-            ),
+            CmdType::CMD_INSERT => (Operation::Insert, noted),
+            CmdType::CMD_UPDATE => {
+                defaulted =
+                    defaults::assigned(&(*node).ps, (*(*target).ri_RelationDesc).rd_id, noted);
+                (
+                    Operation::Update,
+                    numbers(pg_sys::ExecGetAllUpdatedCols(target, estate)),
+                )
+            }
             _ => (Operation::Delete, Vec::new()),
         };
-        start(node, target, operation, columns, bulk);
+        start(node, target, operation, columns, defaulted, bulk);
         if operation == Operation::Insert {
             (*(*target).ri_FdwState.cast::<State>()).defaults = Defaults::of(&(*node).ps);
         }
@@ -147,7 +169,7 @@ unsafe extern "C-unwind" fn begin_insert(node: *mut ModifyTableState, target: *m
             // A row that an update moves here is whole.
             _ => (1..=(*(*(*target).ri_RelationDesc).rd_att).natts as i16).collect(),
         };
-        start(node, target, Operation::Insert, columns, None);
+        start(node, target, Operation::Insert, columns, Vec::new(), None);
     }
 }
 
@@ -175,36 +197,12 @@ unsafe fn is_plain(plan: *mut pg_sys::Plan) -> bool {
     }
 }
 
-/// The user whose mapping applies: a view's owner, if the table is written through one.
-unsafe fn mapped_user(target: *mut ResultRelInfo, estate: *mut EState) -> Oid {
-    unsafe {
-        let listed = (*target).ri_RootResultRelInfo.as_ref().unwrap_or(&*target);
-        let table = list::cells((*estate).es_range_table)[listed.ri_RangeTableIndex as usize - 1]
-            .ptr_value
-            .cast::<pg_sys::RangeTblEntry>();
-        #[cfg(any(feature = "pg14", feature = "pg15"))]
-        let user = (*table).checkAsUser;
-        #[cfg(not(any(feature = "pg14", feature = "pg15")))]
-        let user = match (*table).perminfoindex.checked_sub(1) {
-            Some(at) => {
-                (*list::items::<pg_sys::RTEPermissionInfo>((*estate).es_rteperminfos)[at as usize])
-                    .checkAsUser
-            }
-            None => Oid::INVALID,
-        };
-        if user == Oid::INVALID {
-            backend::current_user()
-        } else {
-            user
-        }
-    }
-}
-
 unsafe fn start(
     node: *mut ModifyTableState,
     target: *mut ResultRelInfo,
     operation: Operation,
     columns: Vec<i16>,
+    defaulted: Vec<i16>,
     bulk: Option<Bulk>,
 ) {
     unsafe {
@@ -219,12 +217,18 @@ unsafe fn start(
                 pg_sys::ExecFindJunkAttributeInTlist((*input).targetlist, name.as_ptr())
             })
         };
+        let usage = Usage::of_target(&*target, &*estate);
+        usage
+            .iter()
+            .try_for_each(Usage::refuse_system_columns)
+            .or_raise();
         let triggers = (*relation).trigdesc.as_ref();
         let request = Request {
             table: (*relation).rd_id,
-            user: mapped_user(target, estate),
+            user: Usage::mapped_user(usage.as_ref()),
             operation,
             columns,
+            defaulted,
             skip_conflicts: plan.is_some_and(|plan| {
                 plan.onConflictAction == pg_sys::OnConflictAction::ONCONFLICT_NOTHING
             }),
@@ -410,8 +414,11 @@ unsafe fn check_partition(
     operation: Operation,
 ) {
     unsafe {
-        let routed = operation == Operation::Insert && !(*target).ri_RootResultRelInfo.is_null();
-        if (*(*(*target).ri_RelationDesc).rd_rel).relispartition && !routed {
+        let triggers = (*target).ri_TrigDesc.as_ref();
+        let as_routed = operation == Operation::Insert
+            && !(*target).ri_RootResultRelInfo.is_null()
+            && triggers.is_none_or(|triggers| !triggers.trig_insert_before_row);
+        if (*(*(*target).ri_RelationDesc).rd_rel).relispartition && !as_routed {
             pg_sys::ExecPartitionCheck(target, slot, estate, true);
         }
     }
@@ -459,7 +466,7 @@ unsafe extern "C-unwind" fn end(_estate: *mut EState, target: *mut ResultRelInfo
 #[pg_guard]
 unsafe extern "C-unwind" fn truncate(
     relations: *mut List,
-    _behavior: pg_sys::DropBehavior::Type,
+    behavior: pg_sys::DropBehavior::Type,
     restart_identity: bool,
 ) {
     let oid = |relation: pg_sys::Relation| unsafe { (*relation).rd_id };
@@ -467,5 +474,6 @@ unsafe extern "C-unwind" fn truncate(
         .into_iter()
         .map(oid)
         .collect();
-    modify::truncate(&tables, restart_identity).or_raise();
+    let cascade = behavior == pg_sys::DropBehavior::DROP_CASCADE;
+    truncate::truncate(&tables, cascade, restart_identity).or_raise();
 }

@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use vdb_commit::names;
 use vdb_model::write::Writer;
-use vdb_model::{Branch, Error, Query, Result, SqlState};
+use vdb_model::{Branch, Driver, Error, Query, Result, SqlState};
 
 pub use part::Part;
 pub use queue::{Bulk, Target};
@@ -111,20 +111,25 @@ pub fn writable(link: &Rc<Link>) -> Result<Rc<Part>> {
 }
 
 pub fn check_writable(source: &Source) -> Result<()> {
-    if !source.config.read_only {
-        return Ok(());
+    match source.config.read_only {
+        true => Err(read_only(&source.name, source.driver)),
+        false => Ok(()),
     }
+}
+
+/// The error for a write to the read-only source of this name.
+pub fn read_only(name: &str, driver: &dyn Driver) -> Error {
     let error = Error::new(
         SqlState::READ_ONLY,
-        format!("source \"{}\" is read-only", source.name),
+        format!("source \"{name}\" is read-only"),
     );
-    Err(match source.driver.writable() {
+    match driver.writable() {
         true => error.with_hint("Its owner can drop the server's option read_only."),
         false => error.with_detail(format!(
             "vdb cannot write to {} sources.",
-            source.driver.schemes()[0]
+            driver.schemes()[0]
         )),
-    })
+    }
 }
 
 /// Whether this transaction has written to the server.

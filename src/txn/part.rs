@@ -211,7 +211,7 @@ impl Part {
         columns: &[usize],
         new: &[Value<'_>],
     ) -> Result<bool> {
-        let rows = Rows::of_new(columns, new);
+        let rows = Rows::of_new(target, columns, new);
         with_writer(&self.link, |writer| {
             writer.stores_as_given(&target.table, rows.change(target, &[]))
         })

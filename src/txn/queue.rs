@@ -22,11 +22,21 @@ pub struct Target {
     pub faithful: Vec<bool>,
     pub operation: Operation,
     pub skip_conflicts: bool,
+    /// The columns that an update sets to `DEFAULT`.
+    pub defaulted: Vec<usize>,
     pub returning: bool,
     /// When the statement began, by [`overlap::tick`](super::overlap::tick).
     pub began: u64,
     /// Its number among PostgreSQL's commands.
     pub command: u32,
+}
+
+impl Target {
+    /// The columns in which a row takes the source's defaults, unless a trigger has given it values.
+    fn defaulted_in(&self, new: &[Value<'_>]) -> Vec<usize> {
+        let is_left = |&at: &usize| new[at].is_null();
+        self.defaulted.iter().copied().filter(is_left).collect()
+    }
 }
 
 /// An UPDATE or DELETE as the source could run it by itself.
@@ -39,17 +49,19 @@ pub struct Bulk {
 /// Rows that set the same columns.
 pub struct Rows {
     pub columns: Vec<usize>,
+    defaulted: Vec<usize>,
     old: Batch,
     new: Batch,
 }
 
 impl Rows {
     /// One row's new values alone.
-    pub fn of_new(columns: &[usize], row: &[Value<'_>]) -> Self {
+    pub fn of_new(target: &Target, columns: &[usize], row: &[Value<'_>]) -> Self {
         let mut new = Batch::new(columns.len());
         new.push_row(columns.iter().map(|&at| row[at].clone()));
         Self {
             columns: columns.to_vec(),
+            defaulted: target.defaulted_in(row),
             old: Batch::default(),
             new,
         }
@@ -76,13 +88,19 @@ impl Rows {
         };
         Self {
             columns: self.columns.clone(),
+            defaulted: self.defaulted.clone(),
             old: blank(&self.old, &|at| at),
             new: blank(&self.new, &|at| self.columns[at]),
         }
     }
 
     pub fn change<'a>(&'a self, target: &Target, guarded: &'a [usize]) -> Change<'a> {
-        let Self { columns, old, new } = self;
+        let Self {
+            columns,
+            defaulted,
+            old,
+            new,
+        } = self;
         match target.operation {
             Operation::Insert => Change::Insert {
                 columns,
@@ -91,6 +109,7 @@ impl Rows {
             },
             Operation::Update => Change::Update {
                 columns,
+                defaulted,
                 old,
                 new,
                 guarded,
@@ -110,8 +129,8 @@ pub struct Queue {
     pub rows: usize,
     /// Whether the log has the rows already.
     pub recorded: bool,
-    /// The columns of each pair of old and new batches in the spool.
-    shapes: VecDeque<Vec<usize>>,
+    /// The columns, and the defaulted ones, of each pair of old and new batches in the spool.
+    shapes: VecDeque<(Vec<usize>, Vec<usize>)>,
     spool: Spool,
     open: Option<Rows>,
 }
@@ -132,14 +151,18 @@ impl Queue {
 
     /// Adds a row, of whose new values only `columns` are sent.
     pub fn push(&mut self, columns: &[usize], old: &[Value<'_>], new: &[Value<'_>]) -> Result<()> {
+        let defaulted = self.target.defaulted_in(new);
         let closed = |rows: &mut Rows| {
-            rows.columns != columns || rows.old.bytes() + rows.new.bytes() >= FULL_BYTES
+            rows.columns != columns
+                || rows.defaulted != defaulted
+                || rows.old.bytes() + rows.new.bytes() >= FULL_BYTES
         };
         if let Some(rows) = self.open.take_if(closed) {
             self.put(rows)?;
         }
         let rows = self.open.get_or_insert_with(|| Rows {
             columns: columns.to_vec(),
+            defaulted,
             old: Batch::new(old.len()),
             new: Batch::new(columns.len()),
         });
@@ -156,17 +179,18 @@ impl Queue {
     }
 
     fn put(&mut self, rows: Rows) -> Result<()> {
-        self.shapes.push_back(rows.columns);
+        self.shapes.push_back((rows.columns, rows.defaulted));
         self.spool.push(rows.old)?;
         self.spool.push(rows.new)
     }
 
     /// Visits the rows, which stay in the queue.
     pub fn each(&self, mut visit: impl FnMut(&Rows) -> Result<()>) -> Result<()> {
-        for (at, columns) in self.shapes.iter().enumerate() {
+        for (at, (columns, defaulted)) in self.shapes.iter().enumerate() {
             let batch = |at| Ok::<_, Error>(self.spool.get(at)?.unwrap_or_default().into_owned());
             let rows = Rows {
                 columns: columns.clone(),
+                defaulted: defaulted.clone(),
                 old: batch(2 * at)?,
                 new: batch(2 * at + 1)?,
             };
@@ -182,11 +206,16 @@ impl Queue {
 
     /// Takes the first rows that no later row can join.
     pub fn pop_full(&mut self) -> Result<Option<Rows>> {
-        let Some(columns) = self.shapes.pop_front() else {
+        let Some((columns, defaulted)) = self.shapes.pop_front() else {
             return Ok(None);
         };
         let pair = self.spool.pop()?.zip(self.spool.pop()?);
-        Ok(pair.map(|(old, new)| Rows { columns, old, new }))
+        Ok(pair.map(|(old, new)| Rows {
+            columns,
+            defaulted,
+            old,
+            new,
+        }))
     }
 
     /// Takes the first rows.

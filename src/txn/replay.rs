@@ -433,6 +433,7 @@ impl<'a> Replayer<'a> {
         if !olds.is_empty() && !updated.is_empty() {
             let change = Change::Update {
                 columns: &updated,
+                defaulted: &[],
                 old: &olds,
                 new: &updates,
                 guarded: &[],

@@ -246,6 +246,7 @@ impl Redo<'_> {
         let change = match self.record.operation {
             Operation::Update => Change::Update {
                 columns,
+                defaulted: &[],
                 old,
                 new: &chosen(&self.record.new),
                 guarded: &[],

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use vdb_commit::names;
 use vdb_commit::recovery::{Condition, Diagnosis, Entry, PROBES, Probe, Survey};
 use vdb_model::interrupt::Interrupt;
-use vdb_model::write::{Protocol, Writer};
+use vdb_model::write::{Protocol, TWO_PHASE_OPTION, Writer};
 use vdb_model::{
     Branch, Error, Flow, Isolation, Result, Session, SqlState, Statement, Value, interrupt, thread,
 };
@@ -206,9 +206,12 @@ impl Subject {
 
     /// The branches of this database, and those that it took over when it was adopted.
     pub fn prepared(&self) -> Result<Vec<Branch>> {
+        let could_prepare = self.source().config.options.flag(TWO_PHASE_OPTION)? == Some(false);
         let mut branches = match &self.protocol {
-            Protocol::TwoPhase => promptly(&self.link, |writer| writer.prepared(names::FAMILY))?,
-            Protocol::OnePhase => Vec::new(),
+            Protocol::OnePhase if !could_prepare => Vec::new(),
+            Protocol::OnePhase | Protocol::TwoPhase => {
+                promptly(&self.link, |writer| writer.prepared(names::FAMILY))?
+            }
             Protocol::Files(folder) => files::prepared(folder, names::FAMILY)?,
         };
         if !branches.is_empty() {

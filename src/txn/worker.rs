@@ -13,7 +13,7 @@ use super::subject::{self, Subject};
 use super::{checkpoint, identity, log, settings, strays};
 use crate::link::Source;
 use crate::pg::locks::{Lock, Purpose};
-use crate::pg::{self, Oid, OrRaise, catalog, worker};
+use crate::pg::{self, Oid, OrRaise, catalog, worker, xact};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -26,7 +26,8 @@ const DATABASE: Oid = Oid::INVALID;
 /// Has a worker go over the sources soon. It raises nothing. If there is no room for one, a
 /// source's next use does the work.
 pub fn wake() {
-    if settings::RECOVERY_WORKER.get() {
+    // On a standby it would keep its slot, and not start, until a promotion.
+    if settings::RECOVERY_WORKER.get() && !xact::is_standby() {
         health::doubt(DATABASE);
         worker::launch();
     }

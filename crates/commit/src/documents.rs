@@ -76,6 +76,7 @@ pub fn encode(documents: &[ChangedFile], out: &mut Vec<u8>) {
             _ => Change::Update {
                 guarded: &[],
                 columns: &[0, 1],
+                defaulted: &[],
                 old,
                 new,
             },

@@ -361,6 +361,7 @@ mod tests {
         let change = Change::Update {
             guarded: &[],
             columns: &[1],
+            defaulted: &[],
             old: &batch(&[Value::Int(1), Value::Int(-2), Value::Null]),
             new: &batch(&[Value::Int(300)]),
         };

@@ -31,6 +31,7 @@ pub struct Query {
     pub limit: Option<u64>,
     /// Lock the rows until the transaction ends, and read their latest versions.
     pub lock: Option<Lock>,
+    pub if_locked: IfLocked,
 }
 
 /// The strength of a row lock.
@@ -38,6 +39,22 @@ pub struct Query {
 pub enum Lock {
     Share,
     Update,
+}
+
+/// What a locking query does about a row that another transaction has locked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum IfLocked {
+    Wait,
+    /// With `LOCK_NOT_AVAILABLE`.
+    Fail,
+    Skip,
+}
+
+impl IfLocked {
+    /// The words that end a locking clause, if any.
+    pub fn sql(self) -> &'static str {
+        ["", " NOWAIT", " SKIP LOCKED"][self as usize]
+    }
 }
 
 /// What a query reads from. Aliases are unique within a query and its subqueries.
@@ -290,6 +307,7 @@ impl Query {
             order_by: Vec::new(),
             limit: None,
             lock: None,
+            if_locked: IfLocked::Wait,
         }
     }
 

@@ -148,6 +148,10 @@ pub struct Capabilities {
     pub limit: bool,
     /// Whether it can join and group without an index in about linear time.
     pub hash_joins: bool,
+    /// [`IfLocked::Fail`](crate::query::IfLocked::Fail).
+    pub nowait: bool,
+    /// [`IfLocked::Skip`](crate::query::IfLocked::Skip).
+    pub skip_locked: bool,
 }
 
 /// What a source can evaluate. It does no I/O, and is asked while planning.

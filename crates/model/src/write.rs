@@ -26,6 +26,10 @@ use crate::{Batch, Branch, Error, Expr, Result, Table};
 /// are written as `{:032x}`. Its place must not depend on who connects.
 pub const MARKER_TABLE: &str = "vdb_applied";
 
+/// The server option that, if false, makes a source that could prepare [`Protocol::OnePhase`]. Its
+/// writer still lists and finishes the branches that it prepared before.
+pub const TWO_PHASE_OPTION: &str = "two_phase";
+
 /// How a source takes part in a commit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -70,6 +74,8 @@ pub enum Change<'a> {
     /// Row `i` of `new` holds `columns` for row `i` of `old`. They may include key columns.
     Update {
         columns: &'a [usize],
+        /// Those of `columns` that take the source's defaults. They are NULL in `new`.
+        defaulted: &'a [usize],
         old: &'a Batch,
         new: &'a Batch,
         /// A row is not found if a trigger for an earlier one has changed it in these columns.
@@ -223,7 +229,7 @@ pub trait Writer {
     }
 
     /// The prepared branches whose names start with `prefix`, whoever prepared them. It comes
-    /// between transactions, for [`Protocol::TwoPhase`] alone.
+    /// between transactions, for [`Protocol::TwoPhase`] or under [`TWO_PHASE_OPTION`].
     fn prepared(&mut self, _prefix: &str) -> Result<Vec<Branch>> {
         Ok(Vec::new())
     }

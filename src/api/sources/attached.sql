@@ -14,7 +14,8 @@ SELECT json_build_object(
                 SELECT json_build_object(
                     'name', attname, 'sql_type', format_type(atttypid, atttypmod), 'not_null', attnotnull,
                     'options', vdb.options(attfdwoptions), 'comment', col_description(c.oid, attnum))
-                FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+                FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v' ORDER BY attnum),
+            'virtual_columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND attgenerated = 'v'),
             'dependents', ARRAY(
                 SELECT json_build_array(
                     coalesce(r.ev_class::regclass::text, pg_describe_object(d.classid, d.objid, 0)),

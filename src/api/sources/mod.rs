@@ -34,6 +34,8 @@ struct ForeignTable {
     schema: String,
     #[serde(flatten)]
     definition: Definition,
+    /// The columns that PostgreSQL computes as it reads, which the definition leaves out.
+    virtual_columns: Vec<String>,
     /// The view that the option `views` put before it.
     view: Option<String>,
     /// False once the view was edited, perhaps to hide rows or columns.

@@ -250,7 +250,7 @@ impl ForeignTable {
         let old = &self.definition;
         let imported = Imported::read(&old.options)?.unwrap_or_default();
         let mut changes = Vec::new();
-        let mut taken = HashSet::new();
+        let mut taken = HashSet::from_iter(self.virtual_columns.iter().cloned());
         for column in &old.columns {
             let name = column.name.as_str();
             if let Some(new) = wanted

@@ -194,7 +194,9 @@ unsafe extern "C-unwind" fn next(node: *mut CustomScanState) -> *mut TupleTableS
         while join.advance(slot, context) {
             if passes(own.ps.qual, context) {
                 return if own.ps.ps_ProjInfo.is_null() {
-                    slot
+                    // Its reader may change the row, as a trigger does, and the inner half is still needed.
+                    copy(slot, own.ps.ps_ResultTupleSlot, 0);
+                    own.ps.ps_ResultTupleSlot
                 } else {
                     pg_sys::ExecProject(own.ps.ps_ProjInfo)
                 };
@@ -220,15 +222,19 @@ pub(super) unsafe fn reset(context: *mut pg_sys::ExprContext) {
 /// Copies the next row of `input` into the joined row, from position `start`.
 unsafe fn pull(input: *mut PlanState, slot: *mut TupleTableSlot, start: usize) -> bool {
     unsafe {
-        let Some(row) = super::next_row(input) else {
-            return false;
-        };
+        super::next_row(input)
+            .map(|row| copy(row, slot, start))
+            .is_some()
+    }
+}
 
+/// Copies the columns of `row` into `slot`, from position `start`.
+unsafe fn copy(row: *mut TupleTableSlot, slot: *mut TupleTableSlot, start: usize) {
+    unsafe {
         let ((from_values, from_nulls), (values, nulls)) = (columns(row), emptied(slot));
         values[start..][..from_values.len()].copy_from_slice(from_values);
         nulls[start..][..from_nulls.len()].copy_from_slice(from_nulls);
         filled(slot);
-        true
     }
 }
 

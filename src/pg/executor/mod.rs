@@ -10,7 +10,7 @@ mod row;
 mod scan;
 mod subplans;
 
-use pgrx::pg_sys;
+use pgrx::{pg_guard, pg_sys};
 
 /// A table of callbacks, which PostgreSQL only reads.
 pub struct Methods<T>(pub T);
@@ -21,6 +21,7 @@ unsafe impl<T> Sync for Methods<T> {}
 pub(super) fn register(routine: &mut pg_sys::FdwRoutine) {
     routine.BeginForeignScan = Some(scan::begin);
     routine.IterateForeignScan = Some(scan::iterate);
+    routine.RecheckForeignScan = Some(recheck);
     routine.ReScanForeignScan = Some(scan::rescan);
     routine.EndForeignScan = Some(scan::end);
     routine.ForeignAsyncRequest = Some(scan::request);
@@ -29,6 +30,27 @@ pub(super) fn register(routine: &mut pg_sys::FdwRoutine) {
     routine.ExplainForeignScan = Some(explain::scan);
     routine.AnalyzeForeignTable = Some(analyze::prepare);
     parallel::register(routine);
+}
+
+/// While an updated row is checked again, the minor versions before November 2025 call only this for
+/// a subquery's join or aggregate, and take the slot as its next row. Such a scan is never among
+/// those being checked, so it just runs.
+#[pg_guard]
+unsafe extern "C-unwind" fn recheck(
+    node: *mut pg_sys::ForeignScanState,
+    _slot: *mut pg_sys::TupleTableSlot,
+) -> bool {
+    // SAFETY: the slot is the scan's own, which `iterate` fills in the memory for the current row.
+    unsafe {
+        let own = &(*node).ss.ps;
+        if (*own.plan.cast::<pg_sys::Scan>()).scanrelid == 0 {
+            let memory = (*own.ps_ExprContext).ecxt_per_tuple_memory;
+            super::datum::in_context(memory, || {
+                pg_sys::ffi::pg_guard_ffi_boundary(|| scan::iterate(node))
+            });
+        }
+    }
+    true
 }
 
 /// Empties a slot, and gives its values and NULL flags to be filled.

@@ -8,7 +8,7 @@ use vdb_model::Support;
 
 use super::path::Scan;
 use super::translate::Translator;
-use super::{Relation, clauses, exact, leaves, order, relation};
+use super::{MOST_SELECTED, Relation, clauses, exact, leaves, order, relation};
 use crate::fdw::request::Join;
 use crate::pg::{list, node};
 
@@ -119,10 +119,12 @@ unsafe fn join(
         let mut needed = leaves((*(*joined).reltarget).exprs, false);
         needed.extend(leaves(clauses(&local), false));
         let columns = Translator::new(root, &mut request);
-        let selectable = needed.into_iter().all(|var| columns.column(var).is_some());
+        let selectable = needed.len() <= MOST_SELECTED
+            && needed.into_iter().all(|var| columns.column(var).is_some());
         selectable.then_some(Relation {
             request,
             local,
+            remote: Vec::new(),
             key_joins: Vec::new(),
         })
     }

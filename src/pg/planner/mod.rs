@@ -5,6 +5,7 @@ pub mod bulk;
 mod collation;
 mod join;
 mod key_join;
+mod locking;
 mod order;
 mod parallel;
 mod path;
@@ -22,6 +23,11 @@ use pgrx::pg_sys::{self, Node, PlannerInfo, RelOptInfo, RestrictInfo, UpperRelat
 use super::list;
 use crate::fdw::request::Request;
 
+/// The most entries of a select list, which is a table's most columns.
+const MOST_SELECTED: usize = 1600;
+/// A PostgreSQL source counts sort keys as entries too, and takes 1,664 in all.
+const MOST_SORT_KEYS: usize = 64;
+
 /// An expression that PostgreSQL evaluates, valid while the statement is planned.
 #[derive(Clone, Copy)]
 pub struct LocalExpr {
@@ -35,6 +41,8 @@ struct Relation {
     request: Request,
     /// The conditions that PostgreSQL must check.
     local: Vec<*mut RestrictInfo>,
+    /// Those of a table that its source checks exactly.
+    remote: Vec<*mut RestrictInfo>,
     /// The joins in which it could take the other side's keys.
     key_joins: Vec<key_join::Candidate>,
 }

@@ -5,7 +5,7 @@ use vdb_model::query::SortKey;
 
 use super::path::Scan;
 use super::translate::{Translator, operator_name};
-use super::{collation, for_child};
+use super::{MOST_SORT_KEYS, collation, for_child};
 use crate::fdw::cost;
 use crate::fdw::request::{Request, column_of};
 use crate::pg::{list, node};
@@ -23,9 +23,15 @@ pub unsafe fn add_paths(root: *mut PlannerInfo, rel: *mut RelOptInfo, scan: Scan
             && let Some(ordered) = ordered(root, rel, scan.clone())
         {
             let rows = rows.min(ordered.request.rows);
+            let query = &ordered.request.query;
+            // Whatever it costs, since the other path would lock rows beyond the limit.
+            let is_needed = query.lock.is_some() && query.limit.is_some();
             let path = ordered.path(root, rel, (*rel).reltarget, rows);
             (*path).pathkeys = (*root).sort_pathkeys;
             pg_sys::add_path(rel, path);
+            if is_needed {
+                return;
+            }
         }
         pg_sys::add_path(rel, scan.path(root, rel, (*rel).reltarget, rows));
     }
@@ -76,6 +82,9 @@ unsafe fn ordered(root: *mut PlannerInfo, rel: *mut RelOptInfo, mut scan: Scan) 
             }
         } else {
             limit?;
+        }
+        if request.query.order_by.len() > MOST_SORT_KEYS {
+            return None;
         }
         let kept = limit.map_or(1.0, |limit| (limit as f64 / request.rows).min(1.0));
         if request.query.order_by.is_empty() || follows_index(request, limit.is_some()) {

@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, List, Node, NodeTag, Path, PlannerInfo, RelOptInfo};
 use vdb_model::{Expr, Result};
 
 use super::translate::Translator;
-use super::{Relation, clauses, comes_from_outer_row, leaves, relation};
+use super::{Relation, clauses, comes_from_outer_row, leaves, locking, relation};
 use crate::fdw::cost;
 use crate::fdw::plan::{Output, ScanPlan};
 use crate::fdw::request::Request;
@@ -17,7 +17,8 @@ use crate::pg::{OrRaise, list, node};
 /// More than any plan that can run costs.
 const IMPOSSIBLE: f64 = 1e10;
 
-/// Makes a join send its keys to a table that takes given values, since a column may have no others.
+/// Makes a join send its keys to a table that takes given values, since a column may have no others,
+/// or whose other rows must not be locked.
 /// It stays below the cost at which PostgreSQL compiles a plan.
 const WITHOUT_KEYS: f64 = 50_000.0;
 
@@ -109,7 +110,9 @@ impl Scan {
                 .any(|member| !member.remote.statistics.required.is_empty());
             let penalty = if restricted && self.keyed().check_required().is_err() {
                 IMPOSSIBLE
-            } else if restricted && self.keys.is_empty() {
+            } else if self.keys.is_empty()
+                && (restricted || request.query.lock.is_some() && locking::needs_keys(&*root))
+            {
                 WITHOUT_KEYS
             } else {
                 0.0
@@ -221,15 +224,12 @@ unsafe fn make_plan(
         let mut outputs = Vec::new();
         if (*rel).relid != 0 {
             // These come in the order that row security needs, with any from a lateral join.
-            let (own, local) = (
-                list::items((*rel).baserestrictinfo),
-                &relation(rel).expect("the table was estimated").local,
-            );
+            // From version 17 they may be copies, which are then checked here too.
+            let exact = &relation(rel).expect("the table was estimated").remote;
             let conditions = list::items::<pg_sys::RestrictInfo>(conditions)
                 .into_iter()
                 .filter(|&c| !(*c).pseudoconstant);
-            let (remote, local): (Vec<_>, Vec<_>) =
-                conditions.partition(|c| own.contains(c) && !local.contains(c));
+            let (remote, local): (Vec<_>, Vec<_>) = conditions.partition(|c| exact.contains(c));
             (rechecked, scan.local) = (remote, list::items(clauses(&local)));
         }
         let mut needed = leaves((*path.path.pathtarget).exprs, false);

@@ -4,15 +4,15 @@ use std::ptr::null_mut;
 
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Oid, PlannerInfo, RelOptInfo, RestrictInfo};
-use vdb_model::query::Lock;
 use vdb_model::{Result, Support};
 
 use super::path::Scan;
 use super::translate::Translator;
-use super::{Relation, order, parallel, relation, statistics};
+use super::{Relation, locking, order, parallel, relation, statistics};
 use crate::fdw::request::Request;
 use crate::fdw::{cost, selectivity};
 use crate::link;
+use crate::pg::range_table::Usage;
 use crate::pg::{OrRaise, backend, list, node};
 
 #[pg_guard]
@@ -23,6 +23,9 @@ pub unsafe extern "C-unwind" fn estimate(root: *mut PlannerInfo, rel: *mut RelOp
 
 unsafe fn size_up(root: *mut PlannerInfo, rel: *mut RelOptInfo, table: Oid) -> Result<()> {
     unsafe {
+        Usage::of_scan(&*root, (*rel).relid)
+            .iter()
+            .try_for_each(Usage::refuse_system_columns)?;
         let as_user = Some((*rel).userid).filter(|&user| user != Oid::INVALID);
         // The plan depends on the account: its privileges, its default schema, its driver.
         (*(*root).glob).dependsOnRole |= as_user.is_none();
@@ -38,15 +41,18 @@ unsafe fn size_up(root: *mut PlannerInfo, rel: *mut RelOptInfo, table: Oid) -> R
             .filter(|&rows| rows >= 1.0)
             .or(analyzed)
             .unwrap_or(cost::DEFAULT_ROWS);
-        let lock = lock(root, rel).filter(|_| !link.source.config.read_only);
-        let mut request = Request::table(link, as_user, remote, (*rel).relid, rows, lock)?;
-        let (mut local, mut pushed) = (Vec::new(), Vec::new());
+        let mut request = Request::table(link, as_user, remote, (*rel).relid, rows)?;
+        if let Some((lock, if_locked)) = locking::needed(&*root, (*rel).relid) {
+            request.lock(lock, if_locked)?;
+        }
+        let (mut local, mut remote, mut pushed) = (Vec::new(), Vec::new(), Vec::new());
         // Conditions without columns are checked above the scan.
         let conditions = list::items::<RestrictInfo>((*rel).baserestrictinfo);
         for condition in conditions.into_iter().filter(|&c| !(*c).pseudoconstant) {
             let found = Translator::new(root, &mut request).filter((*condition).clause.cast());
-            if !matches!(found, Some((_, Support::Exact))) {
-                local.push(condition);
+            match found {
+                Some((_, Support::Exact)) => remote.push(condition),
+                _ => local.push(condition),
             }
             if let Some((filter, _)) = found {
                 request.query.filter.push(filter);
@@ -58,6 +64,7 @@ unsafe fn size_up(root: *mut PlannerInfo, rel: *mut RelOptInfo, table: Oid) -> R
         (*rel).fdw_private = node::keep(Relation {
             request,
             local,
+            remote,
             key_joins: Vec::new(),
         });
         let (share_sent, measured) = pushed_share(root, rel, &pushed)?;
@@ -73,30 +80,6 @@ unsafe fn size_up(root: *mut PlannerInfo, rel: *mut RelOptInfo, table: Oid) -> R
         request.use_indexes();
         (*rel).rows = pg_sys::clamp_row_est(sent * share(root, rel, unsent));
         Ok(())
-    }
-}
-
-/// The lock that the statement needs on the table's rows.
-unsafe fn lock(root: *mut PlannerInfo, rel: *mut RelOptInfo) -> Option<Lock> {
-    unsafe {
-        let modifies = matches!(
-            (*(*root).parse).commandType,
-            pg_sys::CmdType::CMD_UPDATE | pg_sys::CmdType::CMD_DELETE
-        );
-        if modifies && pg_sys::bms_is_member((*rel).relid as i32, (*root).all_result_relids) {
-            return Some(Lock::Update);
-        }
-        let marks = list::items::<pg_sys::PlanRowMark>((*root).rowMarks);
-        match (*marks
-            .into_iter()
-            .find(|&mark| (*mark).rti == (*rel).relid)?)
-        .strength
-        {
-            pg_sys::LockClauseStrength::LCS_NONE => None,
-            pg_sys::LockClauseStrength::LCS_FORKEYSHARE
-            | pg_sys::LockClauseStrength::LCS_FORSHARE => Some(Lock::Share),
-            _ => Some(Lock::Update),
-        }
     }
 }
 

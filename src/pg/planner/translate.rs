@@ -281,6 +281,7 @@ impl<'a> Translator<'a> {
         {
             return Some(checksum);
         }
+        // Even without FILTER, there may be no row for which to evaluate them.
         let args = entries
             .into_iter()
             .map(|entry| self.guarded(|this| this.expr(unsafe { (*entry).expr.cast() })));

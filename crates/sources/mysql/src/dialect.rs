@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use vdb_model::query::{Comparison, Function, Lock, Operator, SortKey};
 use vdb_model::write::MARKER_TABLE;
-use vdb_model::{Capabilities, Column, Result, Table, Type, Value};
+use vdb_model::{Capabilities, Column, Generated, Result, Table, Type, Value};
 use vdb_source_sql::fit::{self, Fit};
-use vdb_source_sql::{Dialect, Digits, LikePart, Purpose, Term, quoted, sign, substring_bounds};
+use vdb_source_sql::{
+    Dialect, Digits, LikePart, Purpose, Term, no_default, quoted, sign, substring_bounds,
+};
 
 use crate::login::Server;
 use crate::terms::{binary, bytes, can_seek, checked, is_bytewise, signed, unicode, unpadded};
@@ -40,6 +42,11 @@ impl MySqlDialect {
             .filter(|term| self.holds(term))
     }
 
+    /// MySQL gained it together with NOWAIT and SKIP LOCKED, which its older spelling does not take.
+    fn has_for_share(&self) -> bool {
+        !self.server.mariadb && self.server.version >= (8, 0, 1)
+    }
+
     /// The microseconds that a TIMESTAMP can hold.
     fn instants(&self) -> std::ops::RangeInclusive<i64> {
         let seconds = if self.server.mariadb && self.server.version >= (11, 5, 0) {
@@ -59,6 +66,8 @@ impl Dialect for MySqlDialect {
             order: true,
             limit: true,
             hash_joins: !self.server.mariadb && self.server.version >= (8, 0, 20),
+            nowait: self.has_for_share() || self.server.version >= (10, 3, 0),
+            skip_locked: self.has_for_share() || self.server.version >= (10, 6, 0),
         }
     }
 
@@ -512,10 +521,10 @@ impl Dialect for MySqlDialect {
     }
 
     fn lock(&self, lock: Lock) -> &'static str {
-        if lock == Lock::Share {
-            " LOCK IN SHARE MODE"
-        } else {
-            " FOR UPDATE"
+        match lock {
+            Lock::Share if self.has_for_share() => " FOR SHARE",
+            Lock::Share => " LOCK IN SHARE MODE",
+            Lock::Update => " FOR UPDATE",
         }
     }
 
@@ -548,6 +557,14 @@ impl Dialect for MySqlDialect {
 
     fn default_row(&self, _table: &Table) -> String {
         "() VALUES ()".into()
+    }
+
+    fn default_value(&self, column: &Column) -> Result<String> {
+        match column.generated {
+            // It would be 0, not the counter's next value.
+            Some(Generated::Identity) => Err(no_default(column)),
+            _ => Ok("DEFAULT".into()),
+        }
     }
 
     fn rows_per_insert(&self, returning: bool) -> usize {

@@ -64,6 +64,7 @@ impl ServerError {
             1644 => SqlState(*b"P0001"),
             1906 | 3105 => SqlState(*b"428C9"),
             LOCK_WAIT_TIMEOUT | DEADLOCK | 1614 => SqlState::DEADLOCK,
+            3572 => SqlState::LOCK_NOT_AVAILABLE,
             RECORD_CHANGED | 1412 => SqlState::SERIALIZATION_FAILURE,
             1045 | 1698 | 3159 => SqlState::INVALID_PASSWORD,
             // An expired password, or a locked account.

@@ -70,6 +70,8 @@ impl Dialect for PgDialect {
             order: true,
             limit: true,
             hash_joins: true,
+            nowait: true,
+            skip_locked: true,
         }
     }
 

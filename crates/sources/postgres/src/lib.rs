@@ -8,7 +8,10 @@ mod login;
 mod types;
 mod wire;
 
-use vdb_model::{Access, Config, Driver, OptionSpec, Result, Session};
+use std::sync::LazyLock;
+
+use vdb_model::write::TWO_PHASE_OPTION;
+use vdb_model::{Access, Config, Driver, OptionKind, OptionSpec, Result, Scope, Session};
 use vdb_source_sql::SqlSession;
 use vdb_source_sql::net::{self, Endpoint};
 
@@ -28,7 +31,10 @@ impl Driver for Postgres {
     }
 
     fn options(&self) -> &'static [OptionSpec] {
-        net::OPTIONS
+        const OWN: OptionSpec =
+            OptionSpec::new(TWO_PHASE_OPTION, &[Scope::Server], OptionKind::Bool);
+        static ALL: LazyLock<Vec<OptionSpec>> = LazyLock::new(|| [net::OPTIONS, &[OWN]].concat());
+        &ALL
     }
 
     fn writable(&self) -> bool {

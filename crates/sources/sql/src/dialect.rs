@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use vdb_model::query::{Aggregate, Collation, Comparison, Function, Lock, Operator, SortKey};
 use vdb_model::write::MARKER_TABLE;
-use vdb_model::{Capabilities, Column, Result, Table, Type, Value};
+use vdb_model::{Capabilities, Column, Error, Result, Table, Type, Value};
 
 use crate::Term;
 use crate::fit::{self, Fit};
@@ -91,6 +91,13 @@ pub fn quoted(text: &str, mark: char) -> String {
     }
     out.push(mark);
     out
+}
+
+/// The error for a column whose default the source can give only to a new row.
+pub fn no_default(column: &Column) -> Error {
+    Error::unsupported(format!("cannot set column \"{}\" to DEFAULT", column.name))
+        .with_detail("An UPDATE cannot ask this source for that value.")
+        .with_hint("Give the value itself, or leave the column out.")
 }
 
 /// The items with commas between them, each as `write` appends it.
@@ -345,6 +352,11 @@ pub trait Dialect: Send + Sync {
     /// What follows the table's name to insert a row of defaults.
     fn default_row(&self, _table: &Table) -> String {
         "DEFAULT VALUES".into()
+    }
+
+    /// What an UPDATE assigns to give a column its default.
+    fn default_value(&self, _column: &Column) -> Result<String> {
+        Ok("DEFAULT".into())
     }
 
     /// Comes before VALUES, to let an insert give a value to an identity column.

@@ -14,7 +14,7 @@ mod term;
 mod write;
 
 pub use connection::{Connection, Effect, Health, Sql, Step, Want, collect};
-pub use dialect::{Dialect, LikePart, Purpose, listed, quoted};
+pub use dialect::{Dialect, LikePart, Purpose, listed, no_default, quoted};
 pub use pushdown::DialectPushdown;
 pub use session::SqlSession;
 pub use term::{Digits, Stored, Term, sign, substring_bounds};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use vdb_model::query::{Aggregate, Collation, Comparison, Relation};
+use vdb_model::query::{Aggregate, Collation, Comparison, IfLocked, Relation};
 use vdb_model::write::Writer;
 use vdb_model::{
     Batch, Catalog, Error, Expr, ImportRequest, Isolation, Param, Pushdown, Query, Result, Session,
@@ -154,6 +154,13 @@ impl<C: Connection> SqlSession<C> {
     /// For a source whose locking reads ignore the snapshot: locks the query's rows, and fails if
     /// they are not what the snapshot shows.
     fn check_unchanged(&mut self, query: &Query, params: &[Param]) -> Result<()> {
+        if query.if_locked == IfLocked::Skip {
+            return Err(Error::unsupported(
+                "SKIP LOCKED is not possible here at this isolation level",
+            )
+            .with_detail("The source would not notice a row that has changed since the snapshot.")
+            .with_hint("Use READ COMMITTED."));
+        }
         let checksum = aggregate(
             Aggregate::Checksum,
             query.select.clone(),
@@ -165,8 +172,8 @@ impl<C: Connection> SqlSession<C> {
             ..Query::new(vec![checksum], query.from.clone())
         };
         let mut sums = Vec::new();
-        for lock in [None, query.lock] {
-            check.lock = lock;
+        for locking in [(None, IfLocked::Wait), (query.lock, query.if_locked)] {
+            (check.lock, check.if_locked) = locking;
             let sql = Renderer::new(&*self.dialect, Some(params)).statement(&check)?;
             sums.push(
                 collect(&mut self.connection, &sql, &[Type::Numeric(None)])?
@@ -304,6 +311,15 @@ impl<C: Connection> Session for SqlSession<C> {
                     *delivered = true;
                     sink(batch)
                 })
+        })
+        .map_err(|error| match (error.state, query.if_locked) {
+            // Some sources report it as they do a wait that ran out.
+            (SqlState::DEADLOCK | SqlState::LOCK_NOT_AVAILABLE, IfLocked::Fail) => Error::new(
+                SqlState::LOCK_NOT_AVAILABLE,
+                "could not obtain a lock on a row",
+            )
+            .with_hint("Try again later, or leave out NOWAIT."),
+            _ => error,
         })
     }
 

@@ -7,7 +7,9 @@ use rusqlite::types::Value as Owned;
 use vdb_model::query::{Aggregate, Collation, Comparison, Function, Lock, Operator};
 use vdb_model::{Capabilities, Column, Error, MICROS_PER_DAY, Result, Table, Type, Value};
 use vdb_source_sql::fit::{self, Decimal, Fit};
-use vdb_source_sql::{Dialect, LikePart, Purpose, Term, quoted, sign, substring_bounds};
+use vdb_source_sql::{
+    Dialect, LikePart, Purpose, Term, no_default, quoted, sign, substring_bounds,
+};
 
 use crate::values::{self, Affinity, TYPES, declared_scale};
 
@@ -91,7 +93,7 @@ impl Dialect for SqliteDialect {
             aggregates: true,
             order: true,
             limit: true,
-            hash_joins: false,
+            ..Capabilities::default()
         }
     }
 
@@ -398,6 +400,16 @@ impl Dialect for SqliteDialect {
         ))
     }
 
+    /// UPDATE lacks the word, so the declared expression stands for it.
+    fn default_value(&self, column: &Column) -> Result<String> {
+        match (&column.default, column.generated) {
+            (_, Some(_)) => Err(no_default(column)),
+            (None, _) => Ok("NULL".into()),
+            // The line break ends a comment.
+            (Some(sql), _) => Ok(name_as_text(sql).unwrap_or_else(|| format!("({sql}\n)"))),
+        }
+    }
+
     fn returns(&self, _insert: bool) -> bool {
         true
     }
@@ -413,6 +425,32 @@ impl Dialect for SqliteDialect {
             self.marker_table()
         )
     }
+}
+
+/// The literal for a default that is a name. There it means its own text, and elsewhere a column.
+fn name_as_text(default: &str) -> Option<String> {
+    const VALUES: [&str; 5] = [
+        "TRUE",
+        "FALSE",
+        "CURRENT_DATE",
+        "CURRENT_TIME",
+        "CURRENT_TIMESTAMP",
+    ];
+    let within = |open, close| default.strip_prefix(open)?.strip_suffix(close);
+    let is_letter = |c: char| c.is_ascii_alphabetic() || c == '_' || !c.is_ascii();
+    let is_bare = default.starts_with(is_letter)
+        && default
+            .chars()
+            .all(|c| is_letter(c) || c.is_ascii_digit() || c == '$')
+        && !VALUES.iter().any(|word| word.eq_ignore_ascii_case(default));
+    let name = (within('"', '"').map(|name| name.replace("\"\"", "\"")))
+        .or_else(|| within('`', '`').map(|name| name.replace("``", "`")))
+        .or_else(|| {
+            within('[', ']')
+                .or(is_bare.then_some(default))
+                .map(Into::into)
+        })?;
+    Some(quoted(&name, '\''))
 }
 
 /// Holds for every form in which a string can be stored.

@@ -59,6 +59,7 @@ impl Writer for Repairing {
             ),
             Change::Update {
                 columns,
+                defaulted,
                 old,
                 new,
                 guarded,
@@ -71,6 +72,7 @@ impl Writer for Repairing {
                     table,
                     Change::Update {
                         columns,
+                        defaulted,
                         old,
                         new,
                         guarded,

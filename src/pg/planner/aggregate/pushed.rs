@@ -10,7 +10,7 @@ use crate::fdw::plan::{Output, State};
 use crate::fdw::request::Request;
 use crate::pg::planner::path::Scan;
 use crate::pg::planner::translate::{Translator, builtin_name};
-use crate::pg::planner::{collation, exact, leaves};
+use crate::pg::planner::{MOST_SELECTED, collation, exact, leaves};
 use crate::pg::{list, node};
 
 use super::parts_of;
@@ -155,6 +155,10 @@ pub unsafe fn grouped(
             (constant_key && scan.request.pushdown.filter(&any) == Support::Exact).then_some(())?;
             scan.request.query.having.push(any);
             scan.select(count);
+        }
+        // A key that is grouped in another form than it is selected in takes a second entry.
+        if scan.request.query.select.len() + by.len() > MOST_SELECTED {
+            return None;
         }
         let groups = pg_sys::estimate_num_groups(
             root,

@@ -8,7 +8,7 @@ use vdb_model::query::{Comparison, Lock, SortKey};
 use vdb_model::write::MARKER_TABLE;
 use vdb_model::{Capabilities, Column, Error, Result, SqlState, Table, Type, Value};
 use vdb_source_sql::fit;
-use vdb_source_sql::{Dialect, Digits, Purpose, Term, quoted};
+use vdb_source_sql::{Dialect, Digits, Purpose, Term, no_default, quoted};
 
 use crate::product::Product;
 
@@ -70,6 +70,7 @@ impl Dialect for OdbcDialect {
                 self.product,
                 Product::SqlServer | Product::Oracle | Product::Db2 | Product::Postgres
             ),
+            ..Capabilities::default()
         }
     }
 
@@ -377,6 +378,15 @@ impl Dialect for OdbcDialect {
                 format!("({}) VALUES (DEFAULT)", self.quote(&first.name))
             }
             _ => "DEFAULT VALUES".into(),
+        }
+    }
+
+    fn default_value(&self, column: &Column) -> Result<String> {
+        match (self.product, &column.default) {
+            // SQLite lacks the word, and its driver does not give a default as SQL.
+            (Product::Sqlite, Some(_)) => Err(no_default(column)),
+            (Product::Sqlite, None) => Ok("NULL".into()),
+            _ => Ok("DEFAULT".into()),
         }
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use postgres_protocol::message::frontend;
 use vdb_model::interrupt::{self, Interrupt};
+use vdb_model::write::TWO_PHASE_OPTION;
 use vdb_model::{Error, Flow, Result, SqlState};
 use vdb_source_sql::net::{self, Cancel};
 
@@ -93,6 +94,14 @@ impl PgConnection {
             (None, Some(Answer::Counted)) => self.counts.push(rows),
             (Some(error), Some(Answer::RollbackPrepared))
                 if error.state == SqlState::UNDEFINED_OBJECT => {}
+            // Such as a trigger's NOTIFY or temporary table.
+            (Some(error), Some(Answer::Commit))
+                if self.two_phase && error.state == SqlState::NOT_SUPPORTED =>
+            {
+                return Err(error.with_hint(format!(
+                    "Set the server option {TWO_PHASE_OPTION} 'off', to commit there without preparing."
+                )));
+            }
             (None, _) | (_, Some(Answer::Ignored)) => {}
             (Some(error), _) => return Err(error),
         }

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use vdb_model::write::TWO_PHASE_OPTION;
 use vdb_model::{
     Batch, Branch, Catalog, Error, ImportRequest, Isolation, Result, Sink, SqlState, Table,
     Traffic, Type,
@@ -104,7 +105,8 @@ impl PgConnection {
             .and_then(|mut rows| rows.pop())
             .ok_or_else(garbled)?;
         let holds = |at| Row(&facts).text(at) == "t";
-        connection.two_phase = holds(0);
+        let options = &connection.endpoint.config.options;
+        connection.two_phase = holds(0) && options.flag(TWO_PHASE_OPTION)? != Some(false);
         connection.dialect = Arc::new(PgDialect {
             utf8: holds(1),
             code_point_order: holds(2),
@@ -156,6 +158,11 @@ impl Connection for PgConnection {
     }
 
     fn describe(&mut self, wanted: &Table) -> Result<Described> {
+        // A statement keeps the types that its parameters were first given, and the server would cast
+        // from those to a column's new type. Values of that type are sent only after this call.
+        for number in self.statements.take_all() {
+            self.close_statement(number);
+        }
         crate::catalog::describe(self, wanted)
     }
 
@@ -255,7 +262,13 @@ impl Connection for PgConnection {
                 self.exchange(|connection| connection.run_query(sql, types, sink))
             }
             // Its caller may just have rows enough, and cancelling would fail the transaction.
-            Err(error) if sql.locks && error.state == SqlState::CANCELED => Err(error),
+            Err(error)
+                if sql.locks
+                    && error.state == SqlState::CANCELED
+                    && self.awaited.contains(&Answer::Read) =>
+            {
+                Err(error)
+            }
             outcome => self.exchange(|_| outcome),
         }
     }

@@ -145,7 +145,7 @@ impl<'a> Renderer<'a> {
         if order.is_empty() && !keys.is_empty() {
             body.push_str(self.dialect.unsorted());
         }
-        Some(self.dialect.select(&body, query.limit, query.lock))
+        Some(self.dialect.select(&body, query.limit, query.lock) + query.if_locked.sql())
     }
 
     /// An entry of the select list.

@@ -1,5 +1,6 @@
 //! INSERT, UPDATE and DELETE: one prepared statement each, repeated over a batch in one round trip.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use vdb_model::query::Comparison;
@@ -69,6 +70,7 @@ impl<'a, C: Connection> Target<'a, C> {
             } => self.insert(columns, new, skip_conflicts, returning),
             Change::Update {
                 columns,
+                defaulted,
                 old,
                 new,
                 guarded,
@@ -77,7 +79,7 @@ impl<'a, C: Connection> Target<'a, C> {
                     let comparable = |&at: &usize| self.dialect.guards(&self.term(at));
                     self.guarded = guarded.iter().copied().filter(comparable).collect();
                 }
-                self.update(columns, old, new, returning)
+                self.update(columns, defaulted, old, new, returning)
             }
             Change::Delete { old } => {
                 let statement = format!("DELETE FROM {}", self.name);
@@ -150,9 +152,12 @@ impl<'a, C: Connection> Target<'a, C> {
                 new,
                 skip_conflicts,
             } => !skip_conflicts && !self.fills_in(columns) && self.admit(columns, new)?.1,
-            Change::Update { columns, new, .. } => {
-                !self.changes_itself() && self.admit(columns, new)?.1
-            }
+            Change::Update {
+                columns,
+                defaulted,
+                new,
+                ..
+            } => defaulted.is_empty() && !self.changes_itself() && self.admit(columns, new)?.1,
             Change::Delete { .. } => true,
         })
     }
@@ -284,21 +289,31 @@ impl<'a, C: Connection> Target<'a, C> {
     fn update(
         &mut self,
         columns: &[usize],
+        defaulted: &[usize],
         old: &Batch,
         new: &Batch,
         returning: bool,
     ) -> Result<Outcome> {
-        let (rows, kept) = self.admit(columns, new)?;
-        let assignment = |(number, &at): (usize, &usize)| {
+        let (columns, new) = without(defaulted, columns, new);
+        let columns = &columns[..];
+        let (rows, kept) = self.admit(columns, &new)?;
+        let assignment = |at: usize, value: String| {
             format!(
-                "{} = {}",
-                self.dialect.quote(&self.table.columns[at].name),
-                self.dialect.placeholder(number + 1)
+                "{} = {value}",
+                self.dialect.quote(&self.table.columns[at].name)
             )
         };
-        let assignments: Vec<_> = columns.iter().enumerate().map(assignment).collect();
+        let given = |(number, &at)| assignment(at, self.dialect.placeholder(number));
+        let mut assignments: Vec<_> = (1..).zip(columns).map(given).collect();
+        // They come last, since a default may be computed from other columns.
+        for &at in defaulted {
+            assignments.push(assignment(
+                at,
+                self.dialect.default_value(&self.table.columns[at])?,
+            ));
+        }
         let statement = format!("UPDATE {} SET {}", self.name, assignments.join(", "));
-        let predictable = kept && !self.changes_itself();
+        let predictable = kept && defaulted.is_empty() && !self.changes_itself();
         let (count, stored) = if predictable {
             let count = self.on_rows(&statement, columns, &rows, old, false)?.count;
             (count, returning.then(|| merged(columns, old, &rows)))
@@ -306,12 +321,9 @@ impl<'a, C: Connection> Target<'a, C> {
             let effect = self.on_rows(&statement, columns, &rows, old, true)?;
             (effect.rows.len(), Some(effect.rows))
         } else {
-            let read_back = ReadBack::of_update(
-                self.connection,
-                self.table,
-                old,
-                &merged(columns, old, &rows),
-            )?;
+            let (all, whole) = (Vec::from_iter(0..old.width()), merged(columns, old, &rows));
+            let (known, values) = without(defaulted, &all, &whole);
+            let read_back = ReadBack::of_update(self.connection, self.table, old, &known, &values)?;
             let count = self.on_rows(&statement, columns, &rows, old, false)?.count;
             (
                 count,
@@ -499,6 +511,23 @@ fn steps(expr: &Expr) -> Option<(&Expr, Vec<i64>, Vec<Value<'static>>)> {
 fn add(total: &mut Effect, more: &Effect) {
     total.count += more.count;
     (0..more.rows.len()).for_each(|row| total.rows.push_row(more.rows.row(row)));
+}
+
+/// Rows that hold `columns`, less those that are `left_out`.
+fn without<'a>(
+    left_out: &[usize],
+    columns: &[usize],
+    rows: &'a Batch,
+) -> (Vec<usize>, Cow<'a, Batch>) {
+    if left_out.is_empty() {
+        return (columns.to_vec(), Cow::Borrowed(rows));
+    }
+    let is_kept = |(_, at): &(usize, usize)| !left_out.contains(at);
+    let (places, columns): (Vec<_>, Vec<_>) =
+        columns.iter().copied().enumerate().filter(is_kept).unzip();
+    let mut kept = Batch::new(places.len());
+    (0..rows.len()).for_each(|row| kept.push_row(places.iter().map(|&at| rows.get(row, at))));
+    (columns, Cow::Owned(kept))
 }
 
 /// The old rows with the new values in `columns`.

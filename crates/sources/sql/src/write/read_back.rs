@@ -141,15 +141,15 @@ impl<'a> ReadBack<'a> {
         }
     }
 
-    /// `new` holds all columns.
+    /// `new` holds the columns whose values are `known` beforehand.
     pub fn of_update(
         connection: &mut impl Connection,
         table: &'a Table,
         old: &Batch,
+        known: &[usize],
         new: &Batch,
     ) -> Result<Self> {
-        let all: Vec<_> = (0..table.columns.len()).collect();
-        Self::new(connection, table, &all, new, Some(old))
+        Self::new(connection, table, known, new, Some(old))
     }
 
     fn new(
