@@ -348,6 +348,18 @@ def test_a_promoted_standby_finishes_what_was_in_doubt(own, mariadb, cleanup):
     assert books.transfers() == [1, 2]
 
 
+@pytest.mark.parametrize("kind", ["mariadb", "postgres", "sqlite"])
+def test_replay_gives_a_column_the_default_that_it_took(db, request, kind):
+    books = open_books(request, db, kind)
+    books.session.run("ALTER TABLE account ADD n integer DEFAULT 7; UPDATE account SET n = id")
+    db.run("SELECT vdb_sync('s')")
+    restore = back_up(books)
+    db.run("UPDATE s.account SET n = DEFAULT")
+    restore()
+    assert actions(db) == ["replay"]
+    assert db.column("SELECT DISTINCT n FROM s.account") == [7]
+
+
 def test_lock_timeouts_on_a_standby_leave_its_worker_slots_free(new_postgres, postgres, cleanup):
     primary = cleanup(new_postgres(max_worker_processes=3).database())
     primary.attach("s", SqlBooks(postgres).url, lock_timeout=0.05)
