@@ -213,3 +213,26 @@ def test_an_idle_cursor_does_not_keep_writers_waiting_for_ever(db, basex):
     db.run("BEGIN; DECLARE c CURSOR FOR SELECT value FROM s.t; FETCH c")
     basex.put("a.xml", "<all/>")
     assert "idle_timeout" in db.error("MOVE ALL c")
+
+
+def test_an_include_is_written_as_it_stands(db, folder, basex):
+    (folder / "part.xml").write_text("<part/>")
+    text = f'<book xmlns:xi="http://www.w3.org/2001/XInclude"> é <xi:include href="{folder}/part.xml"/></book>'
+    basex.put("p.xml", people(1))
+    user = unique_name("writer")
+    for command in [f"CREATE USER {user} secret", f"GRANT WRITE ON {basex.name} TO {user}"]:
+        basex.session.command(command)
+    db.attach("b", basex.url.replace("admin:admin", f"{user}:secret"))
+    db.run("INSERT INTO b._documents VALUES ('book.xml', %s)", text)
+    assert basex.get("book.xml") == text
+
+
+def test_a_range_holds_the_values_that_the_index_lacks(db, basex):
+    words = ["", "a", "m" * 200, *(f"z{n}" for n in range(300))]
+    basex.put("p.xml", "<r>" + "".join(f'<p k="{word}"><t>{word}</t></p>' for word in words) + "</r>")
+    basex.session.command(f"XQUERY db:optimize('{basex.name}')")
+    db.attach("b", basex.url)
+    for column in "kt":
+        query = f"""SELECT {column} FROM b.p WHERE {column} COLLATE "C" BETWEEN '' AND 'n'"""
+        assert "compare" in db.plan(query)
+        assert db.column(query) == words[:3]

@@ -65,6 +65,8 @@ fn refusal(message: &str) -> Error {
         "XPST0017" => Error::unsupported(text)
             .with_hint("Use a BaseX 9 server. BaseX 10 renamed the functions for databases."),
         "basex:permission" => Error::new(SqlState::INSUFFICIENT_PRIVILEGE, text),
+        "" if text == "Interrupted." => Error::new(SqlState::CANCELED, "BaseX stopped the query")
+            .with_hint("If it took too long, raise the server's option TIMEOUT."),
         _ => Error::new(SqlState::SOURCE_ERROR, text),
     }
 }
@@ -219,5 +221,12 @@ mod tests {
         let error = refusal("Stopped at ., 1/5:\n[XPST0017] Unknown function: db:open.");
         assert_eq!(error.state, SqlState::NOT_SUPPORTED);
         assert!(error.hint.as_ref().unwrap().contains("BaseX 9"));
+    }
+
+    #[test]
+    fn a_query_that_the_server_stopped_points_to_its_time_limit() {
+        let error = refusal("Interrupted.");
+        assert_eq!(error.state, SqlState::CANCELED);
+        assert!(error.hint.as_ref().unwrap().contains("TIMEOUT"));
     }
 }

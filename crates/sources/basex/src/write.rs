@@ -21,9 +21,12 @@ use crate::xquery::{literal, literals};
 /// documents meets them.
 pub(crate) const MARKERS: &str = MARKER_TABLE;
 
-/// An expression for the document with this text.
+/// An expression for the document with this text. `parse-xml` would replace each `xi:include`.
 fn parsed(text: &[u8]) -> String {
-    format!("parse-xml({})", literal(&String::from_utf8_lossy(text)))
+    format!(
+        "fetch:xml-binary(convert:string-to-base64({}), map {{ 'chop': false(), 'xinclude': false() }})",
+        literal(&String::from_utf8_lossy(text))
+    )
 }
 
 fn line(marker: &Marker) -> String {

@@ -113,7 +113,12 @@ pub(crate) fn predicate(field: &Field, test: &Test) -> Option<String> {
             || texts
                 .iter()
                 .all(|text| vdb_xml::forbidden_char(text).is_none());
-        return is_expressible.then(|| format!("[{nodes} {op} {}]", literals(texts.into_iter())));
+        let texts = literals(texts.into_iter());
+        return is_expressible.then(|| match op {
+            "=" | "!=" => format!("[{nodes} {op} {texts}]"),
+            // BaseX would look for a range in its index, which lacks empty and long values.
+            _ => format!("[{nodes}[compare(., {texts}) {op} 0]]"),
+        });
     }
     let (ty, spell): (_, fn(&Value<'_>) -> Option<String>) = match field.ty {
         Type::Date => ("xs:date", |value| {
