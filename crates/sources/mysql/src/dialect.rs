@@ -146,6 +146,10 @@ impl Dialect for MySqlDialect {
                 value.write_text(&Type::Timestamp, out);
                 out.push('\'');
             }
+            // MariaDB reads the text of some UUIDs of version 8 and above as NULL.
+            Value::Text(text) if *ty == Type::Uuid && text.get(14..15) >= Some("8") => {
+                out.push_str(&format!("_binary X'{}'", text.replace('-', "")))
+            }
             // In hexadecimal, a backslash means itself in every SQL mode.
             Value::Text(text) if text.contains(['\\', '\0']) => {
                 hex("_utf8mb4 X'", text.as_bytes(), out)
@@ -534,6 +538,10 @@ impl Dialect for MySqlDialect {
 
     fn keeps(&self, column: &Column, value: Option<&Value<'_>>) -> bool {
         storing::keeps(column, value)
+    }
+
+    fn keeps_null(&self, column: &Column) -> bool {
+        column.generated.is_none() && !storing::stamps_null(column)
     }
 
     fn find(&self, term: &Term, placeholder: &str) -> String {

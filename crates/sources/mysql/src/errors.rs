@@ -11,6 +11,8 @@ const LOCK_WAIT_TIMEOUT: u16 = 1205;
 const DEADLOCK: u16 = 1213;
 const RECORD_CHANGED: u16 = 1020;
 const LOCK_TABLE_FULL: u16 = 1206;
+/// Group Replication refused the transaction.
+const CONFLICT_IN_GROUP: u16 = 3101;
 /// The state of the error for a server that has `max_prepared_stmt_count` statements.
 pub const TOO_MANY_STATEMENTS: SqlState = SqlState(*b"53400");
 
@@ -18,6 +20,7 @@ pub const TOO_MANY_STATEMENTS: SqlState = SqlState(*b"53400");
 #[derive(Clone, Debug)]
 pub struct ServerError {
     pub code: u16,
+    sqlstate: String,
     message: String,
 }
 
@@ -25,67 +28,85 @@ impl ServerError {
     /// Reads what follows the packet's first byte.
     pub fn parse(packet: &[u8]) -> Self {
         let (code, rest) = packet.split_first_chunk().unwrap_or((&[0, 0], &[]));
-        let message = if rest.starts_with(b"#") {
-            rest.get(6..).unwrap_or_default()
-        } else {
-            rest
+        let (sqlstate, message) = match rest {
+            [b'#', rest @ ..] => rest.split_at_checked(5).unwrap_or_default(),
+            _ => (&[][..], rest),
         };
         Self {
             code: u16::from_le_bytes(*code),
+            sqlstate: String::from_utf8_lossy(sqlstate).into_owned(),
             message: String::from_utf8_lossy(message).into_owned(),
         }
     }
 
     /// Whether the server closes the connection after it.
     pub fn is_fatal(&self) -> bool {
-        matches!(self.code, 1053 | 1152..=1161 | 1927 | 4031)
+        is_fatal(self.code)
     }
 
     /// Whether the server undid the whole transaction, not just the statement.
     pub fn rolls_back(&self, on_timeout: bool) -> bool {
-        matches!(self.code, DEADLOCK | RECORD_CHANGED | LOCK_TABLE_FULL)
-            || BRANCH_ROLLED_BACK.contains(&self.code)
+        matches!(
+            self.code,
+            DEADLOCK | RECORD_CHANGED | LOCK_TABLE_FULL | CONFLICT_IN_GROUP
+        ) || BRANCH_ROLLED_BACK.contains(&self.code)
             || (on_timeout && self.code == LOCK_WAIT_TIMEOUT)
     }
 
     fn state(&self) -> SqlState {
-        match self.code {
-            code if DUPLICATE_KEY.contains(&code) => SqlState::UNIQUE_VIOLATION,
-            1048 | 1263 | 1364 => SqlState::NOT_NULL_VIOLATION,
-            1216 | 1217 | 1451 | 1452 => SqlState::FOREIGN_KEY_VIOLATION,
-            1369 | 3819 | 4025 => SqlState::CHECK_VIOLATION,
-            1264 | 1690 => SqlState::OUT_OF_RANGE,
-            1406 => SqlState::STRING_TOO_LONG,
-            1292 | 1441 => SqlState::INVALID_DATETIME,
-            1366 if self.message.contains("string value") => SqlState::UNTRANSLATABLE,
-            3988 => SqlState::UNTRANSLATABLE,
-            1265 | 1366 | 1416 | 3140 => SqlState::INVALID_TEXT,
-            1365 => SqlState::DIVISION_BY_ZERO,
-            1644 => SqlState(*b"P0001"),
-            1906 | 3105 => SqlState(*b"428C9"),
-            LOCK_WAIT_TIMEOUT | DEADLOCK | 1614 => SqlState::DEADLOCK,
-            3572 => SqlState::LOCK_NOT_AVAILABLE,
-            RECORD_CHANGED | 1412 => SqlState::SERIALIZATION_FAILURE,
-            1045 | 1698 | 3159 => SqlState::INVALID_PASSWORD,
-            // An expired password, or a locked account.
-            1820 | 1862 | 3118 | 4151 => SqlState(*b"28000"),
-            1461 => TOO_MANY_STATEMENTS,
-            1038 | LOCK_TABLE_FULL => SqlState::OUT_OF_MEMORY,
-            1116 | 1117 | 1390 | 1436 | 1473 => SqlState::TOO_COMPLEX,
-            1040 | 1203 | 1226 => SqlState(*b"53300"),
-            1129 | 1130 => SqlState::CANNOT_CONNECT,
-            1049 => SqlState(*b"3D000"),
-            1044 | 1142 | 1143 | 1227 | 1370 | 1401 => SqlState::INSUFFICIENT_PRIVILEGE,
-            1290 | 1792 | 1836 => SqlState::READ_ONLY,
-            1051 | 1146 | 1356 => SqlState::UNDEFINED_TABLE,
-            1054 => SqlState::UNDEFINED_COLUMN,
-            1064 => SqlState::SYNTAX_ERROR,
-            1021 | 1114 => SqlState::DISK_FULL,
-            1317 | 1969 | 3024 => SqlState::CANCELED,
-            _ if self.is_fatal() => SqlState::CONNECTION_FAILURE,
-            _ => SqlState::SOURCE_ERROR,
-        }
+        error_state(self.code, &self.sqlstate, &self.message).unwrap_or(SqlState::SOURCE_ERROR)
     }
+}
+
+fn is_fatal(code: u16) -> bool {
+    matches!(code, 1053 | 1152..=1161 | 1927 | 4031)
+}
+
+/// PostgreSQL's SQLSTATE for the error to which the server gave this number, SQLSTATE and message.
+pub fn error_state(code: u16, sqlstate: &str, message: &str) -> Option<SqlState> {
+    let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
+    Some(match code {
+        code if DUPLICATE_KEY.contains(&code) => SqlState::UNIQUE_VIOLATION,
+        // In a table that a cascade reaches, or in an index that is being built.
+        1761 | 1762 | 1859 => SqlState::UNIQUE_VIOLATION,
+        1048 | 1263 | 1364 | 1423 => SqlState::NOT_NULL_VIOLATION,
+        1216 | 1217 | 1451 | 1452 => SqlState::FOREIGN_KEY_VIOLATION,
+        // 1526 is for a row that fits no partition.
+        1369 | 1526 | 3819 | 4025 => SqlState::CHECK_VIOLATION,
+        1264 | 1690 => SqlState::OUT_OF_RANGE,
+        1406 => SqlState::STRING_TOO_LONG,
+        1292 if says(&["uuid value", "inet4 value", "inet6 value"]) => SqlState::INVALID_TEXT,
+        1292 | 1441 => SqlState::INVALID_DATETIME,
+        1366 if says(&["string value"]) => SqlState::UNTRANSLATABLE,
+        3854 | 3988 => SqlState::UNTRANSLATABLE,
+        1265 | 1366 | 1416 | 3140 => SqlState::INVALID_TEXT,
+        1365 => SqlState::DIVISION_BY_ZERO,
+        1906 | 3105 => SqlState(*b"428C9"),
+        LOCK_WAIT_TIMEOUT | DEADLOCK | 1614 => SqlState::DEADLOCK,
+        3572 => SqlState::LOCK_NOT_AVAILABLE,
+        RECORD_CHANGED | 1412 | CONFLICT_IN_GROUP => SqlState::SERIALIZATION_FAILURE,
+        1045 | 1698 | 3159 => SqlState::INVALID_PASSWORD,
+        // An expired password, or a locked account.
+        1820 | 1862 | 3118 | 3955 | 4150 | 4151 => SqlState(*b"28000"),
+        1461 => TOO_MANY_STATEMENTS,
+        1037 | 1038 | 1041 | LOCK_TABLE_FULL => SqlState::OUT_OF_MEMORY,
+        1118 => SqlState::LIMIT_EXCEEDED,
+        1116 | 1117 | 1390 | 1436 | 1473 | 3157 => SqlState::TOO_COMPLEX,
+        1040 | 1203 | 1226 => SqlState(*b"53300"),
+        1129 | 1130 => SqlState::CANNOT_CONNECT,
+        1049 => SqlState(*b"3D000"),
+        1044 | 1142 | 1143 | 1227 | 1370 | 1401 => SqlState::INSUFFICIENT_PRIVILEGE,
+        1290 | 1792 | 1836 | 1874 | 3989 => SqlState::READ_ONLY,
+        1051 | 1146 | 1356 => SqlState::UNDEFINED_TABLE,
+        1054 => SqlState::UNDEFINED_COLUMN,
+        1064 => SqlState::SYNTAX_ERROR,
+        1021 | 1114 | 3675 => SqlState::DISK_FULL,
+        1317 | 1969 | 3024 => SqlState::CANCELED,
+        _ if is_fatal(code) => SqlState::CONNECTION_FAILURE,
+        // A SIGNAL may choose its own number.
+        _ if code == 1644 || sqlstate.starts_with("45") => SqlState(*b"P0001"),
+        _ => return None,
+    })
 }
 
 impl From<ServerError> for Error {

@@ -16,6 +16,8 @@ use vdb_model::{Access, Config, Driver, OptionKind, OptionSpec, Result, Scope, S
 use vdb_source_sql::SqlSession;
 use vdb_source_sql::net::{self, Endpoint};
 
+pub use errors::error_state;
+
 /// The option that allows writes to tables that cannot roll back.
 const NON_TRANSACTIONAL: &str = "non_transactional_writes";
 

@@ -55,6 +55,11 @@ pub fn admit<'a>(value: Value<'a>, column: &Column) -> Result<Value<'a>> {
     admitted.ok_or_else(|| fit::unfit(&value, &column.ty))
 }
 
+/// Whether NULL may stand for the present time, as on MariaDB it always does.
+pub fn stamps_null(column: &Column) -> bool {
+    column.ty == Type::TimestampTz && column.native.as_ref().is_some_and(|native| native.not_null)
+}
+
 /// See [`Dialect::keeps`](vdb_source_sql::Dialect::keeps).
 pub fn keeps(column: &Column, value: Option<&Value<'_>>) -> bool {
     let declared = Declared::of(column);
@@ -63,6 +68,7 @@ pub fn keeps(column: &Column, value: Option<&Value<'_>>) -> bool {
             "datetime" | "timestamp" | "time",
             Some(Value::Timestamp(micros) | Value::Interval(micros)),
         ) => micros % declared.tick() == 0,
+        ("timestamp", None) if stamps_null(column) => false,
         ("datetime" | "timestamp" | "time", _) => {
             declared.tick() == 1 && value.is_none() && declared.name != "time"
         }

@@ -60,6 +60,8 @@ pub fn can_seek(term: &Term, text: &str) -> bool {
 pub fn signed(sql: &str, declared: Declared<'_>) -> String {
     match declared.name {
         "bigint" if declared.unsigned => format!("CAST({sql} AS DECIMAL(20))"),
+        // The server would store the difference of two as 0 when it groups or sorts.
+        "decimal" if declared.unsigned => format!("CAST({sql} AS DECIMAL({}))", declared.arguments),
         name if name == "year" || (declared.unsigned && name.ends_with("int")) => {
             format!("CAST({sql} AS SIGNED)")
         }

@@ -332,6 +332,11 @@ pub trait Dialect: Send + Sync {
     /// Whether the column reads back as the value that is written to it. `None` is any value.
     fn keeps(&self, column: &Column, value: Option<&Value<'_>>) -> bool;
 
+    /// Whether the column stores nothing else in place of a NULL.
+    fn keeps_null(&self, column: &Column) -> bool {
+        column.generated.is_none()
+    }
+
     /// Finds a row by a key column, which may be opaque.
     fn find(&self, term: &Term, placeholder: &str) -> String {
         format!("{} = {placeholder}", term.bare())

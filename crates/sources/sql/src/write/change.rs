@@ -124,7 +124,7 @@ impl<'a, C: Connection> Target<'a, C> {
         for row in 0..new.len() {
             for ((value, column), always) in new.row(row).zip(&columns).zip(&always) {
                 kept &= if value.is_null() {
-                    column.generated.is_none()
+                    self.dialect.keeps_null(column)
                 } else {
                     *always || self.dialect.keeps(column, Some(&value))
                 };
@@ -417,9 +417,11 @@ impl<'a, C: Connection> Target<'a, C> {
                 .filter(|term| !term.opaque)
         };
         let kept = |value: &Value<'_>| {
-            value.is_null()
-                || self.dialect.keeps(column, Some(value))
-                    && self.dialect.admit(value.clone(), column).is_ok()
+            if value.is_null() {
+                return self.dialect.keeps_null(column);
+            }
+            self.dialect.keeps(column, Some(value))
+                && self.dialect.admit(value.clone(), column).is_ok()
         };
         // Spelt as a CASE, it would be searched from the start for each row.
         if let Some((key, bounds, values)) = steps(expr) {

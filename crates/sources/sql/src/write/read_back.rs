@@ -163,7 +163,7 @@ impl<'a> ReadBack<'a> {
         let kept = |&position: &usize| {
             let column = &table.columns[given[position]];
             let kept = |value: Value<'_>| match value {
-                Value::Null => column.generated.is_none(),
+                Value::Null => dialect.keeps_null(column),
                 _ => dialect.keeps(column, Some(&value)),
             };
             matches!(column.generated, None | Some(Generated::Identity))
