@@ -29,6 +29,7 @@ mod range_table;
 pub mod relay;
 pub mod reuse;
 pub mod shared;
+mod sqlite;
 #[rustfmt::skip]
 mod script;
 pub mod spi;
@@ -49,6 +50,7 @@ pub extern "C-unwind" fn _PG_init() {
     catalog::init();
     memory::init();
     odbc::init();
+    sqlite::init();
     reuse::init();
     planner::init();
     xact::init();

@@ -7,9 +7,10 @@ use std::time::Duration;
 use vdb_model::{Config, Driver, Error, Result, Session, SqlState};
 
 pub use stored_as::STORED_AS;
-pub use vdb_source_odbc::cancel as odbc_cancel;
+pub use vdb_source_odbc::{cancel as odbc_cancel, results as odbc_results};
 pub use vdb_source_sql::catalog::SYNC_HINT;
 pub use vdb_source_sql::net::idled;
+pub use vdb_source_sqlite::deferred as sqlite_deferred;
 
 /// Every kind of source.
 #[rustfmt::skip]

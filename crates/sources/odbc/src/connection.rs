@@ -26,7 +26,8 @@ pub struct OdbcConnection {
 
 impl OdbcConnection {
     pub fn open(config: &Config) -> Result<Self> {
-        let worker = Worker::start(config)?;
+        let mut worker = Worker::start(config)?;
+        worker.call(|line, _| line.check_driver())?;
         let product = worker.product;
         // The driver's answer follows the server's default `sql_mode`, which the session replaces.
         let quote = if product == Product::MySql {

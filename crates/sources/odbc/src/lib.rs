@@ -8,6 +8,7 @@ mod dialect;
 mod errors;
 mod line;
 mod product;
+pub mod results;
 mod values;
 mod worker;
 

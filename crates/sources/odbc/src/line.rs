@@ -4,12 +4,13 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use odbc_api::{Connection, Cursor};
+use odbc_api::{Connection, Cursor, Nullable};
 use vdb_model::{Batch, Error, Result, Sink, SqlState, Type};
 use vdb_source_sql::Effect;
 
 use crate::cancel::Watch;
 use crate::product::Product;
+use crate::results::last_count;
 use crate::values;
 
 /// A command that gives no rows.
@@ -37,6 +38,28 @@ impl Line {
     fn failed(&self) -> impl Fn(odbc_api::Error) -> Error + Copy {
         let product = self.product;
         move |cause| product.error(cause)
+    }
+
+    /// Refuses the build of Db2's driver that writes lengths in 32 bits. Through it, NULL and text
+    /// would read as other values.
+    pub fn check_driver(&self) -> Result<()> {
+        if self.product != Product::Db2 {
+            return Ok(());
+        }
+        let (mut null, failed) = (Nullable::new(0.0f64), self.failed());
+        let query = "VALUES (CAST(NULL AS DOUBLE PRECISION))";
+        if let Some(mut cursor) = self.connection.execute(query, (), None).map_err(failed)?
+            && let Some(mut row) = cursor.next_row().map_err(failed)?
+        {
+            row.get_data(1, &mut null).map_err(failed)?;
+        }
+        null.into_opt().map_or(Ok(()), |_| {
+            Err(Error::new(
+                SqlState::CANNOT_CONNECT,
+                "the driver is not built for 64-bit ODBC",
+            )
+            .with_hint("Name libdb2o.so, not libdb2.so, as the driver."))
+        })
     }
 
     fn check_transaction(&self) -> Result<()> {
@@ -81,15 +104,15 @@ impl Line {
             |statement| {
                 let cursor = statement.execute(sql, ());
                 watch.release();
-                if let Some(mut cursor) = cursor.map_err(failed)? {
+                let returned = cursor.map_err(failed)?.map(|mut cursor| {
                     let rows = std::iter::from_fn(|| {
                         cursor.next_row().map(|row| row.map(|_| 1)).transpose()
                     });
                     let rows = rows.sum::<Result<u64, _>>().map_err(failed);
                     values::let_go(cursor);
-                    return rows;
-                }
-                Ok(statement.row_count().map_err(failed)?.unwrap_or(0) as u64)
+                    rows
+                });
+                last_count(statement, returned.transpose()?, self.product).map_err(failed)
             },
         )
     }
@@ -165,10 +188,13 @@ impl Line {
             self.check_transaction()?;
             let values = params.row(row).zip(types);
             let values: Vec<_> = values
-                .map(|(value, ty)| values::parameter(&value, ty))
+                .map(|(value, ty)| values::parameter(&value, ty, self.product))
                 .collect();
             let outcome = watch.during(&mut statement, |statement| {
-                statement.execute(&values[..]).map(drop).map_err(failed)
+                // A trigger may give rows.
+                let rows = statement.execute(&values[..]).map_err(failed)?;
+                let returned = rows.map(values::let_go).map(|()| 0);
+                last_count(statement, returned, self.product).map_err(failed)
             });
             match outcome {
                 Err(error) if skip_conflicts && error.state == SqlState::UNIQUE_VIOLATION => {
@@ -176,8 +202,7 @@ impl Line {
                     effect.each.push(None);
                 }
                 outcome => {
-                    outcome?;
-                    effect.count += statement.row_count().map_err(failed)?.unwrap_or(0);
+                    effect.count += outcome? as usize;
                     effect.each.extend(skip_conflicts.then_some(Some(0)));
                 }
             }

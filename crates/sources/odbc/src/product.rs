@@ -124,6 +124,15 @@ impl Product {
         matches!(self, Self::Postgres | Self::Oracle).then_some("SET CONSTRAINTS ALL IMMEDIATE")
     }
 
+    /// The most bytes that a parameter of the type `SQL_VARBINARY` can have.
+    pub fn longest_varbinary(self) -> usize {
+        match self {
+            Self::SqlServer => 8000,
+            Self::Oracle => 2000,
+            _ => usize::MAX,
+        }
+    }
+
     /// The schema of a table that names none, where that is the same for all users.
     pub fn default_schema(self) -> Option<&'static str> {
         match self {

@@ -245,7 +245,7 @@ pub fn fetch(
 }
 
 /// A value as a statement's parameter.
-pub fn parameter(value: &Value<'_>, ty: &Type) -> Box<dyn InputParameter> {
+pub fn parameter(value: &Value<'_>, ty: &Type, product: Product) -> Box<dyn InputParameter> {
     let as_text = |data_type| -> Box<dyn InputParameter> {
         // The session is in UTC, and ODBC's timestamps have no zone.
         let value = value
@@ -259,6 +259,14 @@ pub fn parameter(value: &Value<'_>, ty: &Type) -> Box<dyn InputParameter> {
         (&Value::Int(number), Type::Int2 | Type::Int4 | Type::Int8) => Box::new(number),
         (&Value::Float(number), _) => Box::new(number),
         (&Value::Bool(truth), _) => Box::new(Bit::from_bool(truth)),
+        (Value::Bytes(bytes), _) if bytes.len() > product.longest_varbinary() => {
+            Box::new(WithDataType {
+                value: VarBinaryBox::from_vec(bytes.to_vec()),
+                data_type: DataType::LongVarbinary {
+                    length: NonZeroUsize::new(bytes.len()),
+                },
+            })
+        }
         (Value::Bytes(bytes), _) => Box::new(VarBinaryBox::from_vec(bytes.to_vec())),
         (Value::Null, Type::Bytes) => Box::new(VarBinaryBox::null()),
         (Value::Text(text), _) if ty.is_text() => Box::new(VarWCharBox::from_str_slice(text)),

@@ -159,6 +159,19 @@ fn row_count(file: &File, table: &str) -> Option<f64> {
     estimate.or_else(|| number(format!("SELECT count(*) FROM {table}")))
 }
 
+/// SQLite also gives the type BLOB to a view's column that has no affinity, such as one without a
+/// declared type, or the union of a column and an expression. Those have no type.
+fn untype_mixed_columns(file: &File, entry: &Entry, view: &mut Table) -> rusqlite::Result<()> {
+    let casts = entry.sql.to_ascii_uppercase().contains("AS BLOB");
+    let origins = describe_query(file, &quoted(&entry.name, '"'))?.table;
+    for (listed, origin) in view.columns.iter_mut().zip(origins.columns) {
+        if listed.ty == Type::Bytes && origin.ty != Type::Bytes && !casts {
+            *listed = column(origin.name, String::new(), false);
+        }
+    }
+    Ok(())
+}
+
 fn table(file: &File, entry: &Entry, with_rows: bool) -> rusqlite::Result<Described> {
     let sql = "SELECT name, type, \"notnull\", dflt_value, hidden FROM pragma_table_xinfo(?1) WHERE hidden <> 1 ORDER BY cid";
     let columns = rows(file, sql, [&entry.name], |row| {
@@ -172,6 +185,7 @@ fn table(file: &File, entry: &Entry, with_rows: bool) -> rusqlite::Result<Descri
     })?;
     let mut described = Described::new(Table::new(&entry.name, columns));
     if entry.view {
+        untype_mixed_columns(file, entry, &mut described.table)?;
         described.table.facts.set(UNWRITABLE, "It is a view.");
         return Ok(described);
     }

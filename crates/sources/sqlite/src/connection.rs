@@ -19,7 +19,7 @@ use vdb_source_sql::{Connection, Dialect, Effect, Health, Sql, Step, Want, idle_
 use crate::dialect::{SCALE_ALIAS, SqliteDialect};
 use crate::functions::{self, Failure};
 use crate::idle::WatchedFile;
-use crate::values;
+use crate::{deferred, values};
 
 /// The instructions that SQLite runs between checks for an interrupt.
 const INSTRUCTIONS: i32 = 5000;
@@ -28,8 +28,6 @@ const LOCK_RETRY: Duration = Duration::from_millis(1);
 enum Command {
     Counted(String),
     Step(String),
-    /// Notes the foreign keys that are broken before the transaction writes.
-    NoteViolations,
     Prepare,
 }
 
@@ -47,7 +45,6 @@ pub struct SqliteConnection {
     in_transaction: bool,
     /// Whether the transaction read before it wrote, so that SQLite refuses it the lock at once.
     upgraded: bool,
-    violations: Vec<String>,
     traffic: Traffic,
 }
 
@@ -87,7 +84,9 @@ fn translate(cause: &rusqlite::Error) -> Error {
         (ErrorCode::SystemIoFailure | ErrorCode::CannotOpen, _) => SqlState::IO_ERROR,
         (ErrorCode::TooBig, _) => SqlState::LIMIT_EXCEEDED,
         _ if message.starts_with("no such table") => SqlState::UNDEFINED_TABLE,
-        _ if message.starts_with("no such column") => SqlState::UNDEFINED_COLUMN,
+        _ if message.starts_with("no such column") || message.contains("has no column named") => {
+            SqlState::UNDEFINED_COLUMN
+        }
         _ => SqlState::SOURCE_ERROR,
     };
     let error = Error::new(state, message);
@@ -171,15 +170,6 @@ fn count(file: &rusqlite::Connection, command: &str) -> rusqlite::Result<u64> {
     statement.raw_query().mapped(|_| Ok(1)).sum()
 }
 
-/// The rows that break a deferred foreign key. SQLite itself would find them only when it commits.
-fn deferred_violations(file: &rusqlite::Connection) -> rusqlite::Result<Vec<String>> {
-    let mut statement = file.prepare_cached(
-            "SELECT printf('%s %s %s', c.\"table\", c.rowid, c.fkid) FROM sqlite_schema s, pragma_foreign_key_check(s.name) c
-             WHERE s.type = 'table' AND s.sql LIKE '%INITIALLY%DEFERRED%' ORDER BY 1",
-        )?;
-    statement.query_map([], |row| row.get(0))?.collect()
-}
-
 impl SqliteConnection {
     pub fn open(config: &Config) -> Result<Self> {
         let path = config.location.path()?;
@@ -214,7 +204,6 @@ impl SqliteConnection {
             counts: Vec::new(),
             in_transaction: false,
             upgraded: false,
-            violations: Vec::new(),
             traffic: Traffic::default(),
         })
     }
@@ -234,24 +223,14 @@ impl SqliteConnection {
         let outcome = match command {
             Command::Counted(sql) => count(&file, &sql).map(|count| self.counts.push(count)),
             Command::Step(sql) => file.execute_batch(&sql),
-            Command::NoteViolations => {
-                deferred_violations(&file).map(|found| self.violations = found)
+            Command::Prepare if deferred::is_broken(&file)? => {
+                return Err(Error::new(
+                    SqlState::FOREIGN_KEY_VIOLATION,
+                    "a deferred FOREIGN KEY constraint failed",
+                ));
             }
-            Command::Prepare => {
-                let mut earlier = self.violations.iter();
-                if !deferred_violations(&file)
-                    .map_err(|cause| self.error(cause))?
-                    .iter()
-                    .all(|now| earlier.any(|then| then == now))
-                {
-                    return Err(Error::new(
-                        SqlState::FOREIGN_KEY_VIOLATION,
-                        "a deferred FOREIGN KEY constraint failed",
-                    ));
-                }
-                // Writing the pages out takes the exclusive lock, and the room on disk, that the commit needs.
-                file.cache_flush()
-            }
+            // Writing the pages out takes the exclusive lock, and the room on disk, that the commit needs.
+            Command::Prepare => deferred::clear(&file).and_then(|()| file.cache_flush()),
         };
         outcome.map_err(|cause| self.error(cause))
     }
@@ -349,11 +328,8 @@ impl Connection for SqliteConnection {
     fn step(&mut self, step: Step<'_>) {
         match step {
             Step::Read(..) => self.queue_step("BEGIN"),
-            Step::Write(..) => {
-                self.queue_step("BEGIN IMMEDIATE");
-                self.queued.push(Command::NoteViolations);
-            }
-            Step::Upgrade => self.queued.push(Command::NoteViolations),
+            Step::Write(..) => self.queue_step("BEGIN IMMEDIATE"),
+            Step::Upgrade => {}
             Step::Savepoint(id) => self.queue_step(format!("SAVEPOINT s{id}")),
             Step::Release(id) => self.queue_step(format!("RELEASE s{id}")),
             Step::RollbackTo(id) => self.queue_step(format!("ROLLBACK TO s{id}; RELEASE s{id}")),

@@ -24,13 +24,15 @@ pub struct SqliteDialect {
     pub utf8: bool,
 }
 
+fn declared(column: &Column) -> &str {
+    column
+        .native
+        .as_ref()
+        .map_or("", |native| &native.type_name)
+}
+
 fn affinity(column: &Column) -> Affinity {
-    Affinity::of(
-        column
-            .native
-            .as_ref()
-            .map_or("", |native| &native.type_name),
-    )
+    Affinity::of(declared(column))
 }
 
 /// Whether each value that fits the column is stored in just one form.
@@ -95,6 +97,11 @@ impl Dialect for SqliteDialect {
             limit: true,
             ..Capabilities::default()
         }
+    }
+
+    /// A name in double quotes that is no column's, as after a rename, would be taken for a string.
+    fn quote(&self, name: &str) -> String {
+        quoted(name, '`')
     }
 
     fn table(&self, table: &Table) -> String {
@@ -358,6 +365,8 @@ impl Dialect for SqliteDialect {
 
     fn keeps(&self, column: &Column, _value: Option<&Value<'_>>) -> bool {
         match column.ty {
+            // Unless its table is STRICT, it turns digits into a number.
+            Type::Text if declared(column).eq_ignore_ascii_case("ANY") => false,
             Type::Text => matches!(affinity(column), Affinity::Text | Affinity::Blob),
             Type::Numeric(_) => false,
             _ => true,
@@ -390,7 +399,7 @@ impl Dialect for SqliteDialect {
     fn only_one(&self, statement: &str, table: &str, filter: &str) -> Result<String> {
         let free = ["_rowid_", "rowid", "oid"]
             .into_iter()
-            .find(|name| !filter.to_ascii_lowercase().contains(&format!("\"{name}\"")));
+            .find(|name| !filter.to_ascii_lowercase().contains(&self.quote(name)));
         let id = free.ok_or_else(|| {
             Error::unsupported("the table's columns hide its row id")
                 .with_hint("Give it a primary key.")

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod connection;
+pub mod deferred;
 mod dialect;
 mod functions;
 mod idle;

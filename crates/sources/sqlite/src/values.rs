@@ -71,14 +71,22 @@ pub fn declared_scale(declared: &str) -> u8 {
     scale.unwrap_or(0)
 }
 
+/// SQLite allows a blank before the zone, which ISO 8601 does not.
+fn iso_moment(text: &str) -> Option<i64> {
+    if text.get(4..5) != Some("-") {
+        return None;
+    }
+    fit::parse_moment(text).or_else(|| {
+        let (wall, zone) = text.rsplit_once(' ')?;
+        zone.starts_with(['+', '-', 'Z', 'z'])
+            .then(|| fit::parse_moment(&format!("{wall}{zone}")))?
+    })
+}
+
 /// A moment in one of the three forms that SQLite's date functions take.
 fn moment(stored: ValueRef<'_>) -> Option<i64> {
     let micros = match stored {
-        ValueRef::Text(text) => fit::parse_moment(
-            str::from_utf8(text)
-                .ok()
-                .filter(|text| text.get(4..5) == Some("-"))?,
-        )?,
+        ValueRef::Text(text) => iso_moment(str::from_utf8(text).ok()?)?,
         // A Julian day at noon is whole, and so is stored as an integer. No Unix time of interest is so small.
         ValueRef::Integer(day @ 1_721_426..=5_373_484) => {
             return moment(ValueRef::Real(day as f64));
@@ -227,6 +235,10 @@ mod tests {
     fn the_three_forms_of_a_moment_agree() {
         let noon = Some(946_728_000_000_000);
         assert_eq!(moment(ValueRef::Text(b"2000-01-01T12:00:00Z")), noon);
+        assert_eq!(
+            moment(ValueRef::Text(b"2000-01-01 14:00:00.000 +02:00")),
+            noon
+        );
         assert_eq!(moment(ValueRef::Integer(946_728_000)), noon);
         assert_eq!(moment(ValueRef::Integer(2_451_545)), noon);
         assert_eq!(moment(ValueRef::Integer(946_728_000_000)), None);

@@ -1,13 +1,14 @@
 //! The SQL that is sent through a driver. It is cautious: only numbers, and on SQL Server and Oracle
 //! dates, are compared exactly. Text is narrowed at the source and compared again by PostgreSQL.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
 use vdb_model::query::{Comparison, Lock, SortKey};
 use vdb_model::write::MARKER_TABLE;
 use vdb_model::{Capabilities, Column, Error, Result, SqlState, Table, Type, Value};
-use vdb_source_sql::fit;
+use vdb_source_sql::fit::{self, Fit};
 use vdb_source_sql::{Dialect, Digits, Purpose, Term, no_default, quoted};
 
 use crate::product::Product;
@@ -18,6 +19,7 @@ const MOST_DIGITS: usize = 38;
 const SUM_DIGITS: usize = 12;
 /// Oracle refuses a string literal of more than 4,000 bytes.
 const LONGEST_LITERAL: usize = 4000;
+const NAN: &str = "NaN";
 
 /// The dialect of one data source.
 pub struct OdbcDialect {
@@ -33,6 +35,10 @@ impl OdbcDialect {
         match (self.product, &term.ty, term.type_name()) {
             // It does not store the blanks that pad the value.
             (Product::MySql, Type::Char(_), _) => format!("RTRIM({placeholder})"),
+            // It compares bits as a number.
+            (Product::MySql, Type::Bytes, "bit") => {
+                format!("CAST(CONV(HEX({placeholder}), 16, 10) AS UNSIGNED)")
+            }
             // It ignores padding only if both sides have a fixed length. The column's may be in bytes.
             (Product::Oracle, Type::Char(length), "char") => {
                 format!("CAST({placeholder} AS CHAR({length} CHAR))")
@@ -114,6 +120,16 @@ impl Dialect for OdbcDialect {
             (Some(stored), Product::MySql) if term.ty == Type::Float4 => {
                 format!("{} + 0e0", stored.sql)
             }
+            // The driver would give a bit as a byte.
+            (Some(stored), Product::MySql) if term.ty == Type::Bool => {
+                format!("{} + 0", stored.sql)
+            }
+            // The driver would drop a date's BC, and give other values for infinity and far years.
+            (Some(stored), Product::Postgres)
+                if matches!(term.ty, Type::Date | Type::Timestamp | Type::TimestampTz) =>
+            {
+                format!("CAST({} AS text)", stored.sql)
+            }
             // It keeps no trailing zeros, and only a column has a type that restores them.
             (None, Product::Oracle)
                 if let Some(Digits { whole, scale }) = term.digits
@@ -149,9 +165,22 @@ impl Dialect for OdbcDialect {
             (Value::Date(_), _) => format!("{{d '{text}'}}"),
             (Value::Timestamp(_), Product::Oracle) => format!("TIMESTAMP '{text}'"),
             (Value::Timestamp(_), _) => format!("{{ts '{text}'}}"),
-            _ if value.is_null() || ty.is_exact_number() => text.into_owned(),
+            _ if value.is_null() || (ty.is_exact_number() && text != NAN) => text.into_owned(),
             _ => quoted(&text, '\''),
         });
+    }
+
+    fn fit<'a>(&self, value: &Value<'a>, term: &Term) -> Fit<'a> {
+        match (fit::standard(value, term), self.product, &term.ty) {
+            // Whatever its precision, it can hold NaN, which is above all numbers.
+            (Fit::Beyond(Ordering::Greater), Product::Postgres, Type::Numeric(_)) => {
+                match value.as_str() {
+                    Some(NAN) => Fit::At(Value::text(NAN)),
+                    _ => Fit::Beside(Value::text(NAN), Ordering::Less),
+                }
+            }
+            (fit, ..) => fit,
+        }
     }
 
     fn key(&self, term: &Term, _purpose: Purpose<'_>) -> Option<String> {
@@ -328,8 +357,13 @@ impl Dialect for OdbcDialect {
                     |sql: &str| format!("CAST(CAST({sql} AS nvarchar(max)) AS varbinary(max))");
                 Ok(format!("{} = {}", bytes(sql), bytes(placeholder)))
             }
-            Product::SqlServer if term.type_name() == "image" => {
-                Ok(format!("CAST({sql} AS varbinary(max)) = {placeholder}"))
+            // An image cannot be compared, and a long parameter is one.
+            Product::SqlServer if term.ty == Type::Bytes => Ok(format!(
+                "CAST({sql} AS varbinary(max)) = CAST({placeholder} AS varbinary(max))"
+            )),
+            // Its seventh decimal place was rounded off when it was read.
+            Product::SqlServer if term.type_name() == "datetime2" => {
+                Ok(format!("CAST({sql} AS datetime2(6)) = {placeholder}"))
             }
             Product::Oracle
                 if ["lob", "long"]

@@ -155,7 +155,11 @@ fn a_row_is_found_by_the_values_that_were_read_from_it() {
     );
     assert_eq!(
         same(SqlServer, Type::Bytes, "image").unwrap(),
-        "CAST(a AS varbinary(max)) = ?"
+        "CAST(a AS varbinary(max)) = CAST(? AS varbinary(max))"
+    );
+    assert_eq!(
+        same(SqlServer, Type::Timestamp, "datetime2").unwrap(),
+        "CAST(a AS datetime2(6)) = ?"
     );
     assert!(same(Oracle, Type::Text, "clob").unwrap_err().hint.is_some());
 }

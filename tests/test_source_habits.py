@@ -1,0 +1,166 @@
+"""Where a source's manual says that it does the unexpected, vdb still gives PostgreSQL's answer or error."""
+
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from harness import new_folder
+from harness.server import call
+from sql_sources import ODBC_DRIVERS, open_source
+
+MYSQLS = ["mariadb", "mysql"]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "odbc-sqlite"])
+@pytest.mark.parametrize("insert", ["(id) VALUES (2) RETURNING *", "VALUES (2, 'b')"])
+def test_sqlite_takes_no_renamed_column_for_a_string(request, db, kind, insert):
+    source = open_source(request, kind)
+    source.create("CREATE TABLE t (id integer PRIMARY KEY, word text)")
+    db.attach("s", source.url)
+    db.run("INSERT INTO s.t VALUES (1, 'a')")
+    source.create("ALTER TABLE t RENAME word TO other")
+    assert db.error(f"INSERT INTO s.t {insert}").sqlstate == "42703"
+    assert source.direct.rows("SELECT * FROM t") == [(1, "a")]
+
+
+def test_sqlite_commits_whatever_passes_the_check_of_deferred_keys(db, sqlite):
+    sqlite.run("""CREATE TABLE parent (id integer PRIMARY KEY);
+                  CREATE TABLE child (id integer PRIMARY KEY, parent int REFERENCES parent DEFERRABLE INITIALLY DEFERRED);
+                  INSERT INTO child VALUES (1, 9), (2, 9)""")
+    db.attach("s", sqlite.url)
+    assert db.error("UPDATE s.child SET parent = 8 WHERE id = 1").sqlstate == "23503"
+    # SQLite's count of violations ends at -2.
+    db.run("BEGIN; INSERT INTO s.child VALUES (3, 9); SELECT * FROM s.child; INSERT INTO s.parent VALUES (9); COMMIT")
+    assert sqlite.column("SELECT parent FROM child") == [9, 9, 9]
+    assert db.rows("SELECT * FROM vdb.transactions") == []
+
+
+def test_sqlite_views_have_blobs_only_where_their_tables_do(db, sqlite):
+    sqlite.run("""CREATE TABLE t (loose, word text, body blob); INSERT INTO t VALUES (1, 'a', x'ff');
+                  CREATE VIEW plain AS SELECT * FROM t;
+                  CREATE VIEW stacked AS SELECT word FROM t UNION ALL SELECT upper(word) FROM t;
+                  CREATE VIEW converted AS SELECT CAST(word AS blob) AS body FROM t""")
+    db.attach("s", sqlite.url)
+    assert db.rows("TABLE s.plain") == [("1", "a", b"\xff")]
+    assert db.column("SELECT word FROM s.stacked ORDER BY ascii(word)") == ["A", "a"]
+    assert db.column("TABLE s.converted") == [b"a"]
+
+
+def test_sqlite_any_column_is_returned_as_stored(db, sqlite):
+    sqlite.run("CREATE TABLE t (id int PRIMARY KEY, v any); CREATE TABLE u (id int PRIMARY KEY, v any) STRICT")
+    db.attach("s", sqlite.url)
+    db.run("INSERT INTO s.t VALUES (1, '007'); INSERT INTO s.u VALUES (1, '007')")
+    assert db.rows("SELECT * FROM vdb_verify()") == []
+    assert [db.value(f"UPDATE s.{table} SET v = '008' RETURNING v") for table in "tu"] == ["8", "008"]
+
+
+@pytest.mark.parametrize("kind", MYSQLS)
+def test_mysql_unsigned_decimals_have_negative_differences(request, db, kind):
+    source = open_source(request, kind)
+    source.create("CREATE TABLE t (id int PRIMARY KEY, g int, a decimal(6, 2) unsigned, b decimal(6, 2) zerofill)")
+    source.insert("t", [(n, n % 2, 1, 2 + n % 2) for n in range(2000)])
+    source.direct.run("ANALYZE TABLE t")
+    db.attach("s", source.url)
+    for query, right in [
+        ("SELECT a - b FROM s.t GROUP BY 1 ORDER BY 1", ["-2.00", "-1.00"]),
+        ("SELECT min(a - b) FROM s.t GROUP BY g ORDER BY g", ["-1.00", "-2.00"]),
+        ("SELECT sum(DISTINCT a - b) FROM s.t", ["-3.00"]),
+        ("SELECT max(b) FROM s.t WHERE b = 2", ["2.00"]),
+    ]:
+        assert "Aggregate" not in db.plan(query)
+        assert [str(each) for each in db.column(query)] == right, query
+
+
+def test_mariadb_compares_with_uuids_that_it_would_not_store(db, mariadb):
+    held, refused = "00000000-0000-8000-9000-000000000001", "00000000-0000-8000-0100-000000000001"
+    mariadb.run(f"CREATE TABLE t (id uuid PRIMARY KEY); INSERT INTO t VALUES ('{held}'), (uuid())")
+    db.attach("s", mariadb.url)
+    for condition, count in [
+        (f"= '{held}'", 1),
+        (f"<> '{refused}'", 2),
+        (f"IN ('{held}', '{refused}')", 1),
+        (f"NOT IN ('{held}', '{refused}')", 1),
+    ]:
+        assert db.value(f"SELECT count(*) FROM s.t WHERE id {condition}") == count, condition
+    assert db.error(f"INSERT INTO s.t VALUES ('{refused}')").sqlstate == "22P02"
+
+
+def test_mariadb_time_that_stands_for_null_is_logged(db, mariadb):
+    mariadb.run("CREATE TABLE t (id int PRIMARY KEY, at timestamp(6) NOT NULL, never timestamp(6) NULL)")
+    db.attach("s", mariadb.url)
+    for statement in [
+        "INSERT INTO s.t VALUES (1, NULL, NULL)",
+        "UPDATE s.t SET at = NULL",
+        "UPDATE s.t SET at = never",
+    ]:
+        db.run(statement)
+        assert db.rows("SELECT * FROM vdb_verify()") == [], statement
+    assert db.value("UPDATE s.t SET at = NULL RETURNING at") == db.value("SELECT at FROM s.t WHERE at IS NOT NULL")
+
+
+@pytest.mark.parametrize("kind", [*MYSQLS, "odbc-mariadb"])
+def test_mysql_errors_have_postgresqls_states(request, db, kind):
+    source = open_source(request, kind)
+    source.create("""
+        CREATE TABLE part (id int PRIMARY KEY) PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (10));
+        CREATE TABLE guarded (id int PRIMARY KEY);
+        CREATE TRIGGER guard BEFORE INSERT ON guarded FOR EACH ROW SIGNAL SQLSTATE '45000' SET MYSQL_ERRNO = 30001;
+        CREATE TABLE parent (a int, b int, PRIMARY KEY (a, b)); INSERT INTO parent VALUES (1, 1), (2, 2);
+        CREATE TABLE child (a int UNIQUE, b int, FOREIGN KEY (a, b) REFERENCES parent (a, b) ON UPDATE CASCADE);
+        INSERT INTO child SELECT * FROM parent;
+        CREATE TABLE latin (id int PRIMARY KEY, word varchar(3) CHARACTER SET latin1)""")
+    db.attach("s", source.url)
+    for statement, state in [
+        ("INSERT INTO s.part VALUES (10)", "23514"),
+        ("INSERT INTO s.guarded VALUES (1)", "P0001"),
+        ("UPDATE s.parent SET a = 1 WHERE b = 2", "23505"),
+        ("INSERT INTO s.latin VALUES (1, '茶')", "22P05"),
+    ]:
+        assert db.error(statement).sqlstate == state, statement
+
+
+def test_odbc_mysql_bits_are_read_and_found(request, db):
+    source = open_source(request, "odbc-mariadb")
+    source.create("CREATE TABLE t (flag bit(1), mask bit(9)); INSERT INTO t VALUES (0, 1), (1, 257)")
+    db.attach("s", source.url)
+    assert db.rows("TABLE s.t") == [(False, b"\0\1"), (True, b"\1\1")]
+    db.run("UPDATE s.t SET flag = NOT flag")
+    assert source.direct.rows("SELECT flag + 0, mask + 0 FROM t") == [(1, 1), (0, 257)]
+
+
+def test_odbc_postgres_values_beyond_odbcs_types(request, db, postgres):
+    days = ["-infinity", "0044-03-15 BC", "2020-01-01", "12345-01-01", "infinity"]
+    postgres.run("CREATE TABLE t AS SELECT d, d::timestamp AS at FROM unnest(%s::date[]) d", days)
+    postgres.run("CREATE TABLE u (n numeric(5, 2)); INSERT INTO u VALUES (1), ('NaN')")
+    db.attach("s", open_source(request, "odbc-postgres").url)
+    assert db.column("SELECT d::text FROM s.t WHERE at = d ORDER BY at") == days
+    for condition, right in [("> 1e9", ["NaN"]), ("= 'NaN'", ["NaN"]), ("< 1e9", ["1.00"]), ("= 1e9", [])]:
+        assert db.column(f"SELECT n::text FROM s.u WHERE n {condition}") == right, condition
+
+
+def mimic(request, product, *flags):
+    """The URL of a PostgreSQL database behind a driver that poses as another product's."""
+    real = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), "odbc/psqlodbcw.so")
+    code, driver = Path(__file__).with_name("odbc_mimic.c"), new_folder() / "mimic.so"
+    linking = ["-shared", "-fPIC", f"-Wl,--no-as-needed,-rpath,{real.parent}"]
+    call(["cc", *linking, f'-DPRODUCT="{product}"', *flags, "-o", driver, code, real])
+    return open_source(request, "odbc-postgres").url.replace(ODBC_DRIVERS["postgres"], str(driver))
+
+
+def test_sql_server_counts_a_triggers_rows_first_and_limits_varbinary(request, db, postgres):
+    postgres.run("""CREATE SCHEMA dbo; CREATE TABLE dbo.audit AS SELECT generate_series(1, 3) AS n;
+                    CREATE TABLE dbo.t (id int PRIMARY KEY, body bytea); INSERT INTO dbo.t VALUES (1), (2)""")
+    db.attach("s", mimic(request, "Microsoft SQL Server"))
+    assert db.column("UPDATE s.t SET body = 'a' WHERE id = 1 RETURNING id") == [1]
+    db.run("UPDATE s.t SET body = repeat('x', 8001)::bytea WHERE id = 1; DELETE FROM s.t WHERE id = 2")
+    assert postgres.rows("SELECT id, length(body) FROM dbo.t") == [(1, 8001)]
+    assert postgres.value("SELECT min(n) FROM dbo.audit") == 4
+
+
+def test_db2_driver_with_short_lengths_is_refused(request, db, postgres):
+    postgres.run("CREATE TABLE t AS SELECT NULL::int AS n")
+    db.attach("s", mimic(request, "DB2/LINUXX8664"), remote_schema="public")
+    assert db.rows("TABLE s.t") == [(None,)]
+    error = db.error("SELECT vdb_attach('short', %s)", mimic(request, "DB2/LINUXX8664", "-DSHORT_LENGTHS"))
+    assert "libdb2o.so" in error.hint
