@@ -47,6 +47,13 @@ def test_sqlite_views_have_blobs_only_where_their_tables_do(db, sqlite):
     assert db.column("TABLE s.converted") == [b"a"]
 
 
+def test_sqlite_row_of_defaults_may_meet_a_conflict(db, sqlite):
+    sqlite.run("CREATE TABLE t (id integer PRIMARY KEY); CREATE TABLE u (word text UNIQUE DEFAULT 'a')")
+    db.attach("s", sqlite.url)
+    insert = "INSERT INTO s.{} DEFAULT VALUES ON CONFLICT DO NOTHING RETURNING *"
+    assert [db.column(insert.format(table)) for table in "ttuu"] == [[1], [2], ["a"], []]
+
+
 def test_sqlite_any_column_is_returned_as_stored(db, sqlite):
     sqlite.run("CREATE TABLE t (id int PRIMARY KEY, v any); CREATE TABLE u (id int PRIMARY KEY, v any) STRICT")
     db.attach("s", sqlite.url)

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use rusqlite::types::Value as Owned;
 use vdb_model::query::{Aggregate, Collation, Comparison, Function, Lock, Operator};
-use vdb_model::{Capabilities, Column, Error, MICROS_PER_DAY, Result, Table, Type, Value};
+use vdb_model::{
+    Capabilities, Column, Error, Generated, MICROS_PER_DAY, Result, Table, Type, Value,
+};
 use vdb_source_sql::fit::{self, Decimal, Fit};
 use vdb_source_sql::{
     Dialect, LikePart, Purpose, Term, no_default, quoted, sign, substring_bounds,
@@ -417,6 +419,19 @@ impl Dialect for SqliteDialect {
             // The line break ends a comment.
             (Some(sql), _) => Ok(name_as_text(sql).unwrap_or_else(|| format!("({sql}\n)"))),
         }
+    }
+
+    /// ON CONFLICT cannot follow DEFAULT VALUES, so one column is given its default.
+    fn default_row(&self, table: &Table) -> String {
+        let spelt = |column: &Column| {
+            let value = match column.generated {
+                Some(Generated::Identity) => "NULL".into(),
+                _ => self.default_value(column).ok()?,
+            };
+            Some(format!("({}) VALUES ({value})", self.quote(&column.name)))
+        };
+        let row = table.columns.iter().find_map(spelt);
+        row.unwrap_or_else(|| "DEFAULT VALUES".into())
     }
 
     fn returns(&self, _insert: bool) -> bool {
