@@ -3,7 +3,6 @@
 use std::borrow::Borrow;
 use std::convert::Infallible;
 
-use pgrx::PgTupleDesc;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid};
 use vdb_model::{Error, Result, SqlState, Value};
 
@@ -170,18 +169,7 @@ impl Call {
     pub fn columns(&self) -> Vec<(String, PgType)> {
         let rows = self.rows.as_ref().expect("the function returns a set");
         // SAFETY: the descriptor lives as long as the query.
-        unsafe {
-            let column = |a: &pg_sys::FormData_pg_attribute| {
-                (
-                    text::from_c(a.attname.data.as_ptr()),
-                    PgType::new(a.atttypid, a.atttypmod),
-                )
-            };
-            PgTupleDesc::from_pg_unchecked(rows.descriptor)
-                .iter()
-                .map(column)
-                .collect()
-        }
+        unsafe { PgType::named(rows.descriptor) }
     }
 
     /// Adds a row to the result of a function that returns a set. Rows spill to disk.

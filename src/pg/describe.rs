@@ -1,8 +1,8 @@
 //! The result columns of a query, without running it.
 
+use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::panic::CaughtError;
 use pgrx::pg_sys::{self, PgTryBuilder};
-use pgrx::{PgSqlErrorCode, PgTupleDesc};
 use vdb_model::{Error, Result, SqlState};
 
 use super::text;
@@ -26,21 +26,12 @@ pub fn columns(query: &str, parameters: usize) -> Result<Vec<(String, PgType)>> 
             let source = pg_sys::list_nth(pg_sys::SPI_plan_get_plan_sources(plan), 0)
                 .cast::<pg_sys::CachedPlanSource>();
             let descriptor = (*source).resultDesc;
-            let column = |a: &pg_sys::FormData_pg_attribute| {
-                (
-                    text::from_c(a.attname.data.as_ptr()),
-                    PgType::new(a.atttypid, a.atttypmod),
-                )
-            };
             let columns = match descriptor.is_null() {
                 true => Err(Error::new(
                     SqlState::SYNTAX_ERROR,
                     "the statement returns no rows",
                 )),
-                false => Ok(PgTupleDesc::from_pg_unchecked(descriptor)
-                    .iter()
-                    .map(column)
-                    .collect()),
+                false => Ok(PgType::named(descriptor)),
             };
             pg_sys::SPI_finish();
             pg_sys::ReleaseCurrentSubTransaction();

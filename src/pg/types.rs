@@ -38,6 +38,18 @@ impl PgType {
             .collect()
     }
 
+    /// The names and types of a result's columns.
+    ///
+    /// # Safety
+    /// `descriptor` is valid.
+    pub unsafe fn named(descriptor: pg_sys::TupleDesc) -> Vec<(String, Self)> {
+        unsafe {
+            let name = |a: &pg_sys::FormData_pg_attribute| text::from_c(a.attname.data.as_ptr());
+            let row = PgTupleDesc::from_pg_unchecked(descriptor);
+            row.iter().map(name).zip(Self::of_row(descriptor)).collect()
+        }
+    }
+
     /// The type under any domains.
     pub fn base(mut self) -> Self {
         if self.oid.to_u32() >= pg_sys::FirstGenbkiObjectId {

@@ -20,8 +20,8 @@ pub use error::{Error, Report, Result, SqlState};
 pub use options::{Location, OptionKind, OptionSpec, Options, Scope};
 pub use query::{Expr, Param, Query, Support};
 pub use schema::{
-    Action, Catalog, Check, Column, ForeignKey, Generated, Index, Key, Native, Skipped, Statistics,
-    Table,
+    Action, Catalog, Check, Column, ForeignKey, Generated, Index, Key, MAX_COLUMNS, MAX_NAME,
+    Native, SYSTEM_COLUMNS, Skipped, Statistics, Table,
 };
 pub use source::{
     Access, Branch, Capabilities, ChildTest, Config, DOCUMENTS, Document, DocumentData, Driver,

@@ -4,6 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Options, Type};
 
+/// The longest name that PostgreSQL keeps, in bytes.
+pub const MAX_NAME: usize = 63;
+/// The most columns that a PostgreSQL table has.
+pub const MAX_COLUMNS: usize = 1600;
+/// No table, foreign or not, may have columns of these names.
+pub const SYSTEM_COLUMNS: [&str; 6] = ["cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"];
+
 /// What an import found.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {

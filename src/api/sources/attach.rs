@@ -1,10 +1,12 @@
 //! `vdb_attach`: a server, a user mapping, a schema and an import in one call.
 
 use serde_json::Value as Json;
-use vdb_model::{Access, Driver, Error, Location, Options, Result, Scope, SqlState, Value};
+use vdb_model::{
+    Access, Driver, Error, Location, MAX_NAME, Options, Result, Scope, SqlState, Value,
+};
 
 use super::grant::create_mapping;
-use crate::fdw::import::{Import, MAX_NAME, Request, options_clause};
+use crate::fdw::import::{Import, Request, options_clause};
 use crate::fdw::validator;
 use crate::link::Source;
 use crate::pg::call::sql_function;

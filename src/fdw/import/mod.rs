@@ -8,12 +8,13 @@ mod types;
 use std::collections::HashSet;
 
 use vdb_model::{
-    DOCUMENTS, Error, ImportRequest, Options, Result, Scope, Skipped, SqlState, Table,
+    DOCUMENTS, Error, ImportRequest, MAX_COLUMNS, MAX_NAME, Options, Result, Scope, Skipped,
+    SqlState, Table,
 };
 
 pub use definition::{ColumnDefinition, Definition, options_clause};
 pub use imported::{IMPORTED, Imported, Remote, Request};
-pub use names::{MAX_NAME, Selection, column_names};
+pub use names::{Selection, column_names};
 pub use types::{TYPE_COMMENT, TypeChange};
 
 use super::validator;
@@ -24,9 +25,6 @@ use types::LocalTypes;
 
 /// With the option `views`, the foreign tables go in a schema whose name has this added.
 pub const FOREIGN_SUFFIX: &str = "_foreign";
-
-/// The most columns that a PostgreSQL table has.
-const MAX_COLUMNS: usize = 1600;
 
 /// An IMPORT FOREIGN SCHEMA statement.
 pub struct Statement {

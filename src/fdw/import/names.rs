@@ -2,14 +2,8 @@
 
 use std::collections::HashSet;
 
-use vdb_model::{Options, Result};
+use vdb_model::{MAX_NAME, Options, Result, SYSTEM_COLUMNS};
 use wildmatch::WildMatch;
-
-/// The longest name that PostgreSQL keeps, in bytes.
-pub const MAX_NAME: usize = 63;
-
-/// No table, foreign or not, may have columns of these names.
-const SYSTEM_COLUMNS: [&str; 6] = ["cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"];
 
 /// The options `include` and `exclude`.
 pub struct Selection {

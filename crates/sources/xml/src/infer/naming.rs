@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use vdb_model::MAX_NAME;
 use xxhash_rust::xxh3::xxh3_64;
-
-const MAX_BYTES: usize = 63;
 
 /// Hands out names.
 pub(super) struct Namer(HashSet<String>);
@@ -28,10 +27,10 @@ impl Namer {
 }
 
 fn shorten(name: &str) -> String {
-    if name.len() <= MAX_BYTES {
+    if name.len() <= MAX_NAME {
         return name.to_owned();
     }
-    let start = &name[..name.floor_char_boundary(MAX_BYTES - 9)];
+    let start = &name[..name.floor_char_boundary(MAX_NAME - 9)];
     format!("{start}_{:08x}", xxh3_64(name.as_bytes()) as u32)
 }
 
@@ -103,7 +102,7 @@ mod tests {
             namer.take(&format!("{long}a")),
             namer.take(&format!("{long}b")),
         );
-        assert!(first.len() <= MAX_BYTES && second.len() <= MAX_BYTES && first != second);
+        assert!(first.len() <= MAX_NAME && second.len() <= MAX_NAME && first != second);
         assert_eq!(namer.take("_id"), "_id_2");
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use vdb_model::{
-    Action, Catalog, Column, DOCUMENTS, Error, ForeignKey, Result, Skipped, SqlState, Table, Type,
+    Action, Catalog, Column, DOCUMENTS, Error, ForeignKey, MAX_COLUMNS, Result, SYSTEM_COLUMNS,
+    Skipped, SqlState, Table, Type,
 };
 
 use super::naming::{Namer, table_names};
@@ -13,12 +14,6 @@ use crate::layout::{DOC, ID, Layout, PARENT};
 use crate::path::{NameTest, Space};
 
 const MAX_TABLES: usize = 2000;
-/// PostgreSQL's limit.
-const MAX_COLUMNS: usize = 1600;
-/// PostgreSQL's system columns, and vdb's.
-const RESERVED: [&str; 9] = [
-    DOC, ID, PARENT, "tableoid", "xmin", "xmax", "cmin", "cmax", "ctid",
-];
 
 /// A column before it is named.
 struct Found {
@@ -352,7 +347,7 @@ impl<'s> Rule<'s> {
         ways: &[(NodeId, &[NodeId])],
     ) -> Table {
         let path = self.path(node);
-        let mut namer = Namer::new(&RESERVED);
+        let mut namer = Namer::new(&[&[DOC, ID, PARENT][..], &SYSTEM_COLUMNS].concat());
         let mut table = Table::new(name, Vec::new());
         for found in &inside.columns {
             let mut column = Column::new(namer.take(&found.labels.join("_")), found.ty.clone());
