@@ -182,11 +182,12 @@ def test_recovery_leaves_a_live_commit_alone(world, point):
     world.check(committed=True)
 
 
-def test_a_writer_that_read_past_a_lost_commit_must_retry(world):
+@pytest.mark.parametrize("only_locks", [False, True])
+def test_a_writer_that_read_past_a_lost_commit_must_retry(world, only_locks):
     books, late = world.books["one_phase"], world.db.connect()
     stopped = Stopped(world.db, "before_decision", world.transaction())
     world.proxies["one_phase"].cut()
-    late.run("BEGIN;" + books.booking("one_phase", 0))
+    late.run("BEGIN;" + ("SELECT * FROM one_phase.account FOR UPDATE" if only_locks else books.booking("one_phase", 0)))
     stopped.resume()
     assert stopped.error is None
     assert late.error("COMMIT").sqlstate == "40001"

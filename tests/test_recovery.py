@@ -8,6 +8,8 @@ from harness import Postgres, give, wait_until
 from harness.bank import OPENING, SqlBooks, Stopped, XmlBooks
 from harness.server import call, unprivileged
 
+WORKERS = "SELECT FROM pg_stat_activity WHERE backend_type = 'vdb recovery' AND datname = current_database()"
+
 
 def back_up(books):
     """Takes a backup as the source's DBA would, and returns what destroys the source and restores it."""
@@ -483,3 +485,31 @@ def test_a_commit_that_is_cut_off_during_recovery_is_no_difference(own, mariadb,
     own.run(books.booking("s", 2))
     recovery.resume()
     assert (own.column("SELECT * FROM outcome"), books.transfers()) == (["commit"], [1, 2])
+
+
+def test_a_conflict_in_a_file_outlives_a_failover(own, cleanup):
+    books = XmlBooks()
+    own.attach("s", books.url)
+    Stopped(own, "decision", books.booking("s", 1)).kill()
+    file = books.folder / "accounts.xml"
+    file.write_text(file.read_text().replace(str(OPENING), "7"))
+    heir = cleanup(Postgres(copy_of=own.server)).start().connect(own.name)
+    heir.run("SELECT vdb_recover(adopt => true)")
+    [(txn, action)] = heir.rows("SELECT txn, action FROM vdb_recover()")
+    assert (action, state(heir)) == ("conflict", "conflict")
+    heir.run("SELECT vdb_resolve('s', %s, 'force')", txn)
+    assert (books.balances()[0], books.prepared(), actions(heir)) == (OPENING + 1, [], [])
+
+
+def test_an_open_checkpoint_does_not_hold_up_the_worker(db, mariadb, proxy):
+    books, between = SqlBooks(mariadb), proxy(mariadb.server.port)
+    db.attach("s", mariadb.url_at(between.port))
+    db.run(books.booking("s", 1))
+    idle = db.connect()
+    idle.run("BEGIN; SELECT vdb_checkpoint()")
+    for transfer in (2, 3):
+        decided = Stopped(db, "decision", books.booking("s", transfer))
+        between.cut()
+        decided.resume()
+        wait_until(lambda last=transfer: last in books.transfers(), "the worker to commit the branch")
+        wait_until(lambda: not db.rows(WORKERS), "the worker to exit")

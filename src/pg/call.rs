@@ -9,7 +9,7 @@ use vdb_model::{Error, Result, SqlState, Value};
 use super::datum::{self, Builder, Reader, SCRATCH_BYTES, Scratch};
 use super::relay::{self, Mapping, Relay};
 use super::types::PgType;
-use super::{OrRaise, backend, text};
+use super::{OrRaise, backend};
 
 /// Exports `fn name(call: &mut Call) -> Result<()>` as the C function `name`:
 /// `sql_function!(vdb_recode);` goes with `AS 'MODULE_PATHNAME', 'vdb_recode' LANGUAGE c`.

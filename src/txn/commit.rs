@@ -55,7 +55,7 @@ pub fn before_decision(parts: &[Rc<Part>]) -> Result<()> {
     let mut only_locked = parts
         .iter()
         .filter(|part| part.writing().is_some() && !part.has_written());
-    only_locked.try_for_each(|part| part.confirm_locks())?;
+    only_locked.try_for_each(|part| confirm_locks(part))?;
     if all.is_empty() {
         return Ok(());
     }
@@ -85,6 +85,17 @@ pub fn before_decision(parts: &[Rc<Part>]) -> Result<()> {
     }
     fault::point("before_decision");
     Ok(())
+}
+
+/// Fails if a part's locks were lost, or were taken on rows that lack a decided transaction.
+fn confirm_locks(part: &Part) -> Result<()> {
+    part.confirm_locks()?;
+    if !part.writing().is_some_and(Writing::is_one_phase) {
+        return Ok(());
+    }
+    // A committer whose connection was cut keeps this lock until it has said so.
+    Lock::new(Purpose::Commit, part.link.source.server, 0).outwait();
+    health::check_settled(&part.link.source)
 }
 
 /// A source that was written through two accounts has two entries, each with its own serial.
