@@ -223,3 +223,20 @@ def test_a_backend_that_exits_during_a_tls_handshake_does_not_crash(db, mysql):
             ended = pool.submit(victim.run, "DO $$ BEGIN LOOP PERFORM vdb_recover(); END LOOP; END $$")
             db.run("SELECT pg_sleep(%s), pg_terminate_backend(%s, 10000)", 0.01 + turn / 1000, pid)
             assert ended.exception().sqlstate == "57P01"
+
+
+def test_a_cancel_reaches_a_bulk_write_whose_rows_are_being_logged(db, postgres):
+    postgres.run("""CREATE TABLE t AS SELECT g AS id, repeat(md5(g::text), 10) pad FROM generate_series(1, 100000) g;
+                    CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(600); END $$;
+                    CREATE TRIGGER slow BEFORE DELETE ON t EXECUTE FUNCTION f()""")
+    db.attach("s", postgres.url)
+    pid, other = db.value("SELECT pg_backend_pid()"), db.connect()
+    db.run("BEGIN; INSERT INTO s.t VALUES (0); SAVEPOINT a")
+    with ThreadPoolExecutor(1) as pool:
+        deleted = pool.submit(db.error, "DELETE FROM s.t")
+        while not deleted.done() and not other.rows("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"):
+            pass
+        other.run("SELECT pg_cancel_backend(%s)", pid)
+        assert deleted.result().sqlstate == "57014"
+    db.run("ROLLBACK TO a; COMMIT")
+    assert postgres.value("SELECT count(*) FROM t") == 100001

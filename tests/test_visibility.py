@@ -10,6 +10,8 @@ SETUP = """
     TRUNCATE t, seen;
     INSERT INTO t SELECT g, g, 'x' FROM generate_series(1, 3000) g;
     CREATE OR REPLACE FUNCTION rows_before(int) RETURNS bigint STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT count(*) FROM t); END $$;
+    CREATE OR REPLACE FUNCTION rows_seen() RETURNS int STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT count(*) + 2 FROM seen); END $$;
+    CREATE OR REPLACE FUNCTION n_of(int) RETURNS int STABLE LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT n FROM t WHERE id = $1); END $$;
     CREATE OR REPLACE FUNCTION rows_now(int) RETURNS bigint LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT count(*) FROM t); END $$;
 """
 LOOP = """DO $$ DECLARE c CURSOR FOR {}; r record; BEGIN OPEN c; LOOP FETCH c INTO r; EXIT WHEN NOT FOUND;
@@ -22,6 +24,16 @@ SCRIPTS = {
                         OPEN c (10); DELETE FROM t; FETCH c INTO total; INSERT INTO seen VALUES (0, total); END $$""",
     "key join": LOOP.format("SELECT id, n FROM wanted LEFT JOIN t USING (id)"),
     "subquery": LOOP.format("SELECT id, (SELECT n FROM t WHERE t.id = w.id) n FROM generate_series(1, 600) w (id)"),
+    "sum for each row": LOOP.format(
+        "SELECT id, (SELECT sum(ascii(md5((t.n + w.id)::text))) FROM t) n FROM generate_series(1, 3) w (id)"
+    ),
+    "other rows": """DO $$ DECLARE r record; BEGIN FOR r IN SELECT g, n_of(g) n FROM generate_series(1, 30) g LOOP
+                         UPDATE t SET n = r.n + 1 WHERE id = r.g; END LOOP; END $$""",
+    "past a batch": "INSERT INTO t SELECT -g, n_of(g), '' FROM generate_series(1, 600) g ON CONFLICT DO NOTHING",
+    "rolled back": """DECLARE c CURSOR FOR SELECT n_of(1); SAVEPOINT s; UPDATE t SET n = 0; ROLLBACK TO s; FETCH ALL c""",
+    "planning": """DO $$ BEGIN UPDATE t SET n = 7 WHERE id = 2; INSERT INTO seen SELECT id FROM wanted WHERE id = n_of(2); END $$""",
+    "function in a filter": """DECLARE c CURSOR FOR SELECT id FROM t WHERE id <= rows_seen(); INSERT INTO seen VALUES (1, 1);
+                               UPDATE t SET n = 0 WHERE id = 9; FETCH ALL c""",
     "stable function": "INSERT INTO t SELECT -g, rows_before(g), repeat('x', 10000) FROM generate_series(1, 200) g",
     "volatile function": """INSERT INTO t SELECT -g, rows_now(g) + (SELECT count(*) FROM t WHERE id = 1 - g), ''
                             FROM generate_series(1, 5) g""",
@@ -69,6 +81,42 @@ def test_a_read_that_cannot_be_made_beforehand_fails_rather_than_see_them(db, so
     assert (error.sqlstate, error.message) == ("0A000", 'cannot read "t" as it was when the statement began')
 
 
+def test_lookups_in_a_large_table_that_is_being_written_read_only_their_rows(db, mariadb):
+    mariadb.run(
+        "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t SELECT seq, seq FROM seq_1_to_200000; ANALYZE TABLE t"
+    )
+    db.attach("m", mariadb.url)
+    loop = """DO $$ DECLARE r record; BEGIN
+                  FOR r IN SELECT g, (SELECT n FROM m.t WHERE id = g) n FROM generate_series(1, 20) g LOOP
+                      UPDATE m.t SET n = r.n * 2 WHERE id = r.g + {}; END LOOP; END $$"""
+    db.run(loop.format(0))
+    assert mariadb.column("SELECT n FROM t WHERE id <= 20 ORDER BY id") == list(range(2, 42, 2))
+    assert db.value("SELECT bytes FROM vdb.sources") < 50_000
+    assert db.error(loop.format(10)).sqlstate == "0A000"
+
+
+def test_rows_outlive_an_error_that_a_function_catches_while_sending_them(db, postgres):
+    postgres.run("CREATE TABLE t (id int)")
+    db.attach("s", postgres.url)
+    db.run("""CREATE FUNCTION f(g int) RETURNS int LANGUAGE plpgsql SET lock_timeout = 100 AS $$ BEGIN
+                  IF g = 4 THEN
+                      SET LOCAL lock_timeout = 0; PERFORM pg_advisory_lock_shared(1); SET LOCAL lock_timeout = 100;
+                      BEGIN PERFORM FROM s.t; RAISE 'no error'; EXCEPTION WHEN lock_not_available THEN END;
+                      SET LOCAL lock_timeout = 0; PERFORM pg_advisory_lock_shared(2);
+                  END IF; RETURN g; END $$""")
+    db.run("SELECT pg_advisory_lock(1), pg_advisory_lock(2)")
+    waits = "SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = %s AND NOT granted"
+    with ThreadPoolExecutor() as pool:
+        inserted = pool.submit(db.connect().run, "INSERT INTO s.t SELECT f(g) FROM generate_series(1, 5) g")
+        wait_until(lambda: db.rows(waits, 1))
+        db.run("CREATE ROLE passing; DROP ROLE passing")
+        db.run("BEGIN; LOCK vdb.log_source NOWAIT; SELECT pg_advisory_unlock(1)")
+        wait_until(lambda: inserted.done() or db.rows(waits, 2))
+        db.run("SELECT pg_advisory_unlock(2); COMMIT")
+        inserted.result()
+    assert postgres.column("SELECT id FROM t ORDER BY id") == [1, 2, 3, 4, 5]
+
+
 def test_an_insert_reads_one_snapshot_of_the_source_that_it_writes(db, mariadb):
     mariadb.run("CREATE TABLE a (n int); CREATE TABLE copy (n int); INSERT INTO a VALUES (1)")
     db.attach("m", mariadb.url)
@@ -98,3 +146,19 @@ def test_what_the_sources_trigger_does_to_another_row_is_not_overwritten(request
         assert db.error(f"UPDATE s.t SET n = n + 1 {returning}").sqlstate == "27000"
     db.run("UPDATE s.t SET note = 'all', x = 2; UPDATE s.t SET n = n + 1 WHERE id > 1")
     assert source.rows("SELECT * FROM t ORDER BY id") == [(1, 0, "all", 2), (2, 101, "all", 2), (3, None, "all", 2)]
+
+
+def test_rows_under_a_trigger_are_found_whatever_their_old_values(db, postgres):
+    postgres.run("""CREATE TABLE t (id int PRIMARY KEY, x xml);
+                    INSERT INTO t SELECT g, CASE g % 2 WHEN 0 THEN xml '<?xml version="1.0"?><a/>' END FROM generate_series(1, 50) g;
+                    CREATE TRIGGER idle BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()""")
+    db.attach("s", postgres.url)
+    db.run("UPDATE s.t SET x = '<b/>'")
+    assert postgres.column("SELECT DISTINCT x::text FROM t") == ["<b/>"]
+
+
+def test_a_scan_under_a_correlated_aggregate_runs_once(db, mariadb):
+    mariadb.run("CREATE TABLE t (n int); INSERT INTO t VALUES (1), (2)")
+    db.attach("m", mariadb.url)
+    sums = "SELECT (SELECT sum(length(md5((t.n + g)::text))) FROM m.t) FROM generate_series(1, 50) g"
+    assert (db.column(sums), db.value("SELECT scans FROM vdb.sources")) == ([64] * 50, 1)

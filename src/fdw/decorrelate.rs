@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use vdb_model::query::{Aggregate, Comparison};
-use vdb_model::{Batch, Expr, Param, Pushdown, Query, Result, Support, Type, Value};
+use vdb_model::{Batch, Expr, Param, Pushdown, Query, Result, SqlState, Support, Type, Value};
 
 use super::cost;
 use super::plan::ScanPlan;
@@ -258,7 +258,11 @@ impl Correlation {
             (params[self.keys[0]], query) = (Param::List(list.clone()), some);
             self.spent += self.run_cost;
         }
-        let mut stream = hold.scan(query, params, false, false)?;
+        let mut stream = match hold.scan(query, params, false, false) {
+            // Some of the rows have been written since, and a single run may need none of those.
+            Err(error) if error.state == SqlState::NOT_SUPPORTED => return Ok(None),
+            stream => stream?,
+        };
         let answers = self.index(asked, || {
             let batch = stream.next_batch()?;
             totals.rows += batch.as_ref().map_or(0, |batch| batch.len() as u64);

@@ -1,5 +1,6 @@
 //! A scan while its statement runs.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,6 +13,10 @@ use crate::link::{Everything, Hold, Link, Reserve, Stream};
 
 /// The memory for the results of a scan that runs again and again.
 const REMEMBERED_BYTES: usize = 8 << 20;
+
+/// A correlated scan's table is read into its reserve only if that takes about 50 ms at most. Its runs
+/// mostly ask for rows that have not been written, and need none.
+const RESERVED_COST: f64 = 10_000.0;
 
 type Batches = Vec<Rc<Batch>>;
 
@@ -50,6 +55,8 @@ pub struct Scan {
     repeats: bool,
     pub correlation: Option<Correlation>,
     reserve: Rc<Reserve>,
+    /// The parameters of the first run, if there may be more.
+    first_params: Rc<OnceCell<Vec<Param>>>,
     remembered: HashMap<Vec<u8>, Batches>,
     remembered_bytes: usize,
     /// Of the runs that have stopped.
@@ -57,26 +64,32 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// `constants` gives the parameters, with any value for those that come from an outer row.
+    /// `constants` gives the parameters if that runs no function, with any value for those that come
+    /// from an outer row.
     pub fn new(
         hold: Hold,
         plan: Rc<ScanPlan>,
         repeats: bool,
-        constants: impl Fn() -> Vec<Param> + 'static,
+        constants: impl Fn() -> Option<Vec<Param>> + 'static,
     ) -> Result<Self> {
         let correlation = match !plan.correlated.is_empty() && plan.keys.is_empty() {
             true => Correlation::new(&plan, &*hold.link.pushdown()?),
             false => None,
         };
-        let uncorrelated = correlation.as_ref().and_then(|it| it.uncorrelated(&plan));
-        let own = Rc::clone(&plan);
+        let uncorrelated = correlation
+            .as_ref()
+            .filter(|_| plan.all_cost <= RESERVED_COST);
+        let uncorrelated = uncorrelated.and_then(|it| it.uncorrelated(&plan));
+        let first_params = Rc::<OnceCell<Vec<Param>>>::default();
+        let (own, known) = (Rc::clone(&plan), Rc::clone(&first_params));
         let reserve = hold.reserve(&plan.query, move || {
             let (query, most_bytes) = uncorrelated
                 .clone()
                 .or_else(|| Some((unkeyed(&own)?, usize::MAX)))?;
+            let params = known.get().cloned().or_else(&constants)?;
             Some(Everything {
                 query,
-                params: constants(),
+                params,
                 most_bytes,
             })
         });
@@ -84,6 +97,7 @@ impl Scan {
             rows: Rows::Waiting,
             correlation,
             reserve,
+            first_params,
             hold,
             plan,
             repeats,
@@ -106,6 +120,10 @@ impl Scan {
         if self.reserve.rows().is_some() && self.correlation.is_none() {
             self.rows = Rows::Reserved(0);
             return Ok(());
+        }
+        if self.repeats || more {
+            self.first_params
+                .get_or_init(|| params[..self.plan.lists.len()].to_vec());
         }
         let keyed = !self.plan.keys.is_empty();
         // A statement reads one snapshot, so equal parameters give equal rows.
@@ -134,6 +152,13 @@ impl Scan {
             .for_each(|correlation| correlation.count_run(started.elapsed()));
         self.rows = Rows::Streaming(stream, name.map(|name| (name, Vec::new())));
         Ok(())
+    }
+
+    /// Notes that its key join has ended without starting it again.
+    pub fn pass_over(&self) {
+        self.reserve
+            .wanted
+            .set(self.reserve.wanted.get() && self.repeats);
     }
 
     pub fn next_batch(&mut self) -> Result<Option<Rc<Batch>>> {

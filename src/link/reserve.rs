@@ -37,10 +37,13 @@ impl Reserve {
     }
 
     pub(super) fn is_due(&self, table: &Table, command: u32) -> bool {
-        self.wanted.get() && self.command <= command && self.query.reads(table)
+        self.wanted.get()
+            && self.rows.get().is_none()
+            && self.command <= command
+            && self.query.reads(table)
     }
 
-    /// If it stays empty, the scan fails when it next starts.
+    /// If it stays empty, the scan fails once it asks for rows that have been written.
     pub fn fill(&self, link: &Rc<Link>) -> Result<()> {
         self.wanted.set(false);
         let Some(all) = (self.everything)() else {

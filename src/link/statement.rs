@@ -160,7 +160,7 @@ impl Hold {
         }
         txn::flush(&self.link)?;
         if query.lock.is_none() {
-            txn::check_unwritten(&self.link, query, self.command)?;
+            txn::check_unwritten(&self.link, query, &params, self.command)?;
         }
         Stream::start(&self.link, query, params, brief, self.subtransaction)
     }

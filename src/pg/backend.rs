@@ -82,7 +82,8 @@ pub fn statement_id() -> usize {
 pub fn first_unseen_command() -> u32 {
     // SAFETY: an active snapshot is valid.
     unsafe {
-        match pg_sys::ActiveSnapshotSet() {
+        // A plan is made under its caller's snapshot, and calls stable functions only for estimates.
+        match pg_sys::ActiveSnapshotSet() && !super::planning::is_under_way() {
             true => (*pg_sys::GetActiveSnapshot()).curcid,
             false => u32::MAX,
         }

@@ -25,6 +25,7 @@ mod node;
 mod numeric;
 mod odbc;
 pub mod planner;
+mod planning;
 mod range_table;
 pub mod relay;
 pub mod reuse;
@@ -53,6 +54,7 @@ pub extern "C-unwind" fn _PG_init() {
     sqlite::init();
     reuse::init();
     planner::init();
+    planning::init();
     xact::init();
     worker::init();
     crate::txn::settings::init();

@@ -29,7 +29,10 @@ pub(super) fn init() {
             XactEvent::XACT_EVENT_COMMIT | XactEvent::XACT_EVENT_PARALLEL_COMMIT => txn::end(true),
             XactEvent::XACT_EVENT_ABORT
             | XactEvent::XACT_EVENT_PARALLEL_ABORT
-            | XactEvent::XACT_EVENT_PREPARE => txn::end(false),
+            | XactEvent::XACT_EVENT_PREPARE => {
+                super::planning::abort();
+                txn::end(false)
+            }
             _ => {}
         }
     }
@@ -43,7 +46,10 @@ pub(super) fn init() {
         match event {
             SubXactEvent::SUBXACT_EVENT_PRE_COMMIT_SUB => txn::before_release(),
             SubXactEvent::SUBXACT_EVENT_COMMIT_SUB => txn::release_savepoint(),
-            SubXactEvent::SUBXACT_EVENT_ABORT_SUB => txn::roll_back_savepoint(id),
+            SubXactEvent::SUBXACT_EVENT_ABORT_SUB => {
+                super::planning::abort();
+                txn::roll_back_savepoint(id)
+            }
             _ => {}
         }
     }

@@ -19,6 +19,7 @@ pub mod resolve;
 pub mod settings;
 pub mod strays;
 pub mod subject;
+mod trail;
 pub mod verify;
 pub mod worker;
 
@@ -28,7 +29,7 @@ use std::time::Duration;
 
 use vdb_commit::names;
 use vdb_model::write::Writer;
-use vdb_model::{Branch, Driver, Error, Query, Result, SqlState};
+use vdb_model::{Branch, Driver, Error, Param, Query, Result, SqlState};
 
 pub use part::Part;
 pub use queue::{Bulk, Target};
@@ -92,9 +93,9 @@ pub fn flush(link: &Rc<Link>) -> Result<()> {
     find(link).map_or(Ok(()), |part| part.flush_for_reading())
 }
 
-/// Fails if the query would show rows that `command` or a later one has written.
-pub fn check_unwritten(link: &Link, query: &Query, command: u32) -> Result<()> {
-    find(link).map_or(Ok(()), |part| part.writers.check_unwritten(query, command))
+/// Fails if `command` or a later one may have changed the query's result.
+pub fn check_unwritten(link: &Link, query: &Query, params: &[Param], command: u32) -> Result<()> {
+    find(link).map_or(Ok(()), |part| part.trail.check(query, params, command))
 }
 
 /// Comes before a scan that locks rows.

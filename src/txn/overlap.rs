@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use vdb_commit::compare::{fingerprint, same};
 use vdb_model::write::Change;
-use vdb_model::{Error, Query, Result, SqlState, Table};
+use vdb_model::{Error, Result, SqlState, Table};
 
 use super::Target;
 use super::replay::Found;
@@ -22,43 +22,25 @@ pub fn tick() -> u64 {
     CLOCK.get()
 }
 
-/// A table, and the last statement to begin among those that have written it.
-struct Written {
-    table: Arc<Table>,
-    began: u64,
-    command: u32,
-}
-
+/// For each table written, when the last statement to begin among its writers began.
 #[derive(Default)]
-pub struct Writers(RefCell<Vec<Written>>);
+pub struct Writers(RefCell<Vec<(Arc<Table>, u64)>>);
 
 impl Writers {
     pub fn note(&self, target: &Target) {
         let mut tables = self.0.borrow_mut();
         match tables
             .iter_mut()
-            .find(|known| known.table.is_same(&target.table))
+            .find(|(table, _)| table.is_same(&target.table))
         {
-            Some(known) => {
-                known.began = known.began.max(target.began);
-                known.command = known.command.max(target.command);
-            }
-            None => tables.push(Written {
-                table: Arc::clone(&target.table),
-                began: target.began,
-                command: target.command,
-            }),
+            Some((_, began)) => *began = target.began.max(*began),
+            None => tables.push((Arc::clone(&target.table), target.began)),
         }
     }
 
     fn began(&self, table: &Table) -> Option<u64> {
         let tables = self.0.borrow();
-        Some(
-            tables
-                .iter()
-                .find(|known| known.table.is_same(table))?
-                .began,
-        )
+        Some(tables.iter().find(|(known, _)| known.is_same(table))?.1)
     }
 
     /// Whether the target's statement, or one within it, has written its table.
@@ -69,24 +51,6 @@ impl Writers {
     /// Whether a statement within the target's has written its table.
     pub fn overtook(&self, target: &Target) -> bool {
         self.began(&target.table) > Some(target.began)
-    }
-
-    /// See [`check_unwritten`](super::check_unwritten).
-    pub fn check_unwritten(&self, query: &Query, command: u32) -> Result<()> {
-        let tables = self.0.borrow();
-        let shown = |known: &&Written| known.command >= command && query.reads(&known.table);
-        let Some(Written { table, .. }) = tables.iter().find(shown) else {
-            return Ok(());
-        };
-        let message = format!(
-            "cannot read \"{}\" as it was when the statement began",
-            table.name
-        );
-        Err(Error::unsupported(message)
-            .with_detail(
-                "The transaction has written it since, and the source would show those rows.",
-            )
-            .with_hint("Select the rows into a temporary table first."))
     }
 
     /// Fails if the change would overwrite what such a statement wrote. A row without a key is

@@ -36,18 +36,24 @@ pub fn support(filter: &Expr) -> Support {
 
 /// The tests that a query's filters come to, with its parameters filled in.
 pub fn conditions(table: &Table, filters: &[Expr], params: &[Param]) -> Vec<Condition> {
-    let bound = |filter| condition(filter, &|index| params.get(index));
+    let mut conditions = of_stored(table, filters, params);
     // These types round or trim what a file holds, so a test of that would be wrong.
-    let is_kept_whole = |condition: &Condition| {
-        !matches!(
-            table.columns[condition.column].ty.base(),
-            Type::Numeric(Some(_)) | Type::Char(_) | Type::Varchar(_)
-        )
-    };
+    conditions.retain(|condition| {
+        let ty = table.columns[condition.column].ty.base();
+        !matches!(ty, Type::Numeric(Some(_)) | Type::Varchar(_))
+    });
+    conditions
+}
+
+/// As [`conditions`], for values that already fit their columns.
+pub fn of_stored(table: &Table, filters: &[Expr], params: &[Param]) -> Vec<Condition> {
+    let bound = |filter| condition(filter, &|index| params.get(index));
+    let is_unpadded =
+        |condition: &Condition| !matches!(table.columns[condition.column].ty.base(), Type::Char(_));
     filters
         .iter()
         .filter_map(bound)
-        .filter(is_kept_whole)
+        .filter(is_unpadded)
         .collect()
 }
 

@@ -433,6 +433,8 @@ impl State {
                 Step::Unmatched(0)
             };
             if !keyed {
+                let ended = scans.iter().filter(|_| self.outer_done);
+                ended.for_each(|state| state.scan.pass_over());
                 return;
             }
             self.buckets.clear();

@@ -12,7 +12,7 @@ use vdb_model::{Batch, Error, Param, Result, Value};
 
 use super::look_ahead::Origin;
 use super::row::RowBuilder;
-use super::subplans::unlabelled;
+use super::subplans::{self, unlabelled};
 use crate::fdw::parallel::Participant;
 use crate::fdw::plan::{Output, ScanPlan};
 use crate::fdw::scan::{Scan, key_list};
@@ -91,8 +91,8 @@ pub unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, flags: c_int)
             )
         };
         let exprs = list::items(planned.fdw_exprs);
-        let repeats =
-            flags & pg_sys::EXEC_FLAG_REWIND as c_int != 0 || !planned.scan.plan.extParam.is_null();
+        let repeats = flags & pg_sys::EXEC_FLAG_REWIND as c_int != 0
+            || subplans::depends_on_params(&(*node).ss.ps);
         let link = link_of(&plan).or_raise();
         // Once workers run, it is too late to finish what a crash left undone at the source.
         if (*(*(*node).ss.ps.state).es_plannedstmt).parallelModeNeeded {
@@ -105,8 +105,14 @@ pub unsafe extern "C-unwind" fn begin(node: *mut ForeignScanState, flags: c_int)
             Rc::clone(&params),
             (*node).ss.ps.ps_ExprContext,
         );
+        // A function would run with the role and the snapshot of whichever statement is writing.
+        let is_plain = |(at, &expr): (usize, &*mut pg_sys::Node)| {
+            plan.correlated.contains(&at)
+                || [NodeTag::T_Param, NodeTag::T_Const].contains(&(*unlabelled(expr)).type_)
+        };
+        let plain = exprs.iter().enumerate().all(is_plain);
         // The scan alone keeps this, so it cannot outlive the node.
-        let constants = move || evaluate_all(&same, &own, context, &own.correlated);
+        let constants = move || plain.then(|| evaluate_all(&same, &own, context, &own.correlated));
         let scan = Scan::new(link.hold(), plan, repeats, constants).or_raise();
         let outer_key = scan.correlation.as_ref().and_then(|correlation| {
             let key = unlabelled(exprs[correlation.first_key()]);
@@ -214,7 +220,7 @@ impl State {
             if !batch.is_empty() {
                 (self.batch, self.next_row) = (batch, 0);
                 if !self.scan.plan.hides_rows {
-                    unsafe { super::subplans::announce(node, |position| self.column(position)) };
+                    unsafe { subplans::announce(node, |position| self.column(position)) };
                 }
                 return Ok(true);
             }

@@ -1,6 +1,6 @@
-//! Tells the scans of correlated subqueries which outer values are coming.
+//! Tells the scans of correlated subqueries that they will run again, and for which outer values.
 
-use pgrx::pg_sys::{self, Node, NodeTag, PlanState};
+use pgrx::pg_sys::{self, Node, NodeTag, Plan, PlanState};
 use vdb_model::Value;
 
 use super::scan;
@@ -20,6 +20,42 @@ unsafe fn scans(plan: *mut PlanState, found: &mut Vec<&mut scan::State>) {
             inputs.extend(list::items(custom.custom_ps));
         }
         inputs.into_iter().for_each(|input| scans(input, found));
+    }
+}
+
+/// Whether a node, or one above it, takes parameters whose change starts it anew.
+pub unsafe fn depends_on_params(node: &PlanState) -> bool {
+    /// `None` unless `wanted` is within `plan`.
+    unsafe fn search(plan: *mut Plan, wanted: *mut Plan) -> Option<bool> {
+        unsafe {
+            let own = plan.as_ref()?;
+            let more = match own.type_ {
+                NodeTag::T_Append => list::items((*plan.cast::<pg_sys::Append>()).appendplans),
+                NodeTag::T_MergeAppend => {
+                    list::items((*plan.cast::<pg_sys::MergeAppend>()).mergeplans)
+                }
+                NodeTag::T_CustomScan => {
+                    list::items((*plan.cast::<pg_sys::CustomScan>()).custom_plans)
+                }
+                NodeTag::T_SubqueryScan => vec![(*plan.cast::<pg_sys::SubqueryScan>()).subplan],
+                _ => Vec::new(),
+            };
+            let mut inputs = [own.lefttree, own.righttree].into_iter().chain(more);
+            let below = plan != wanted && inputs.find_map(|input| search(input, wanted))?;
+            Some(below || !own.extParam.is_null())
+        }
+    }
+    unsafe {
+        let statement = &*(*node.state).es_plannedstmt;
+        let roots = || {
+            list::items(statement.subplans)
+                .into_iter()
+                .chain([statement.planTree])
+        };
+        !statement.paramExecTypes.is_null()
+            && roots()
+                .find_map(|root| search(root, node.plan))
+                .unwrap_or(true)
     }
 }
 

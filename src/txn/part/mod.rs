@@ -18,6 +18,7 @@ use vdb_model::{Branch, Error, Result, SqlState};
 
 use super::overlap::Writers;
 use super::queue::Queue;
+use super::trail::Trail;
 use super::{health, identity, log, with_writer};
 use crate::link::Link;
 
@@ -56,7 +57,8 @@ pub struct Part {
     pub witness: Option<i64>,
     writing: OnceCell<Writing>,
     queues: RefCell<Vec<Queue>>,
-    pub(super) writers: Writers,
+    writers: Writers,
+    pub(super) trail: Trail,
     pub journal: RefCell<Journal>,
     /// The nesting level that each of the source's savepoints undoes. Its id is its place, from 1.
     /// They are set only when a level first writes.
@@ -82,6 +84,7 @@ impl Part {
             writing: OnceCell::new(),
             queues: RefCell::default(),
             writers: Writers::default(),
+            trail: Trail::default(),
             journal: RefCell::default(),
             savepoints: RefCell::default(),
             stale_savepoints: Cell::new(false),

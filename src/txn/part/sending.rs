@@ -54,10 +54,11 @@ impl Part {
         if hold_back || !queues[at].has_full() {
             return Ok(());
         }
-        let (level, full) = (queues[at].level, queues[at].pop_full()?);
+        let level = queues[at].level;
         drop(queues);
+        self.enter(level)?;
+        let full = find().map_or(Ok(None), |at| self.queues.borrow_mut()[at].pop_full())?;
         full.map_or(Ok(()), |rows| {
-            self.enter(level)?;
             self.on_behalf_of(level, || self.write(target, level, &rows, true).map(drop))
         })
     }
@@ -90,7 +91,10 @@ impl Part {
         // The records are the same whichever way the rows go, so they are made while the source works.
         let mut queue = self.queues.borrow_mut().remove(0);
         let recorded = queue.each(|rows| {
-            self.record(target, queue.level, rows, &Outcome::default());
+            // A cancel must be left for `finish_where`, which stops the source.
+            backend::holding_interrupts(|| {
+                self.record(target, queue.level, rows, &Outcome::default())
+            });
             interrupt::check()
         });
         let count = with_writer(&self.link, |writer| writer.finish_where())?;
@@ -129,13 +133,15 @@ impl Part {
     pub(super) fn flush_where(&self, due: impl Fn(&Queue) -> bool) -> Result<Outcome> {
         let mut total = Outcome::default();
         loop {
-            let next = self.queues.borrow().iter().position(&due);
-            let Some(mut queue) = next.map(|at| self.queues.borrow_mut().remove(at)) else {
+            let next = || self.queues.borrow().iter().position(&due);
+            let Some(level) = next().map(|at| self.queues.borrow()[at].level) else {
                 return self.settle().map(|()| total);
             };
-            self.enter(queue.level).inspect_err(|error| {
-                self.failure.replace(Some((queue.level, error.clone())));
-            })?;
+            // This may raise an error that an inner level catches, so the rows stay queued until then.
+            self.enter(level)?;
+            let Some(mut queue) = next().map(|at| self.queues.borrow_mut().remove(at)) else {
+                continue;
+            };
             self.on_behalf_of(queue.level, || {
                 while let Some(rows) = queue.pop()? {
                     let outcome = self.write(&queue.target, queue.level, &rows, !queue.recorded)?;
@@ -215,6 +221,8 @@ impl Part {
     }
 
     fn record(&self, target: &Target, level: u32, rows: &Rows, outcome: &Outcome) {
+        self.trail
+            .note(target, level, rows.change(target, &[]), outcome);
         if !self.writing().is_some_and(|writing| writing.logged) {
             return;
         }

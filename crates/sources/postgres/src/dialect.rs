@@ -375,16 +375,15 @@ impl Dialect for PgDialect {
     }
 
     fn same(&self, term: &Term, placeholder: &str) -> Result<String> {
-        // Not every type has equality, and 1.0 equals 1.00.
-        let by_text = format!(
-            "{}::text COLLATE \"C\" = {placeholder}::{}::text",
-            term.sql,
-            term.type_name()
-        );
-        Ok(if term.ty.is_integer() {
-            self.find(term, placeholder)
-        } else {
-            by_text
+        let (sql, ty) = (&term.sql, term.type_name());
+        Ok(match term.ty.base() {
+            base if base.is_integer() => self.find(term, placeholder),
+            // Its cast to text keeps a declaration, which is not in what was read.
+            Type::Xml => {
+                format!("ROW({sql})::text COLLATE \"C\" = ROW({placeholder}::{ty})::text")
+            }
+            // Not every type has equality, and 1.0 equals 1.00.
+            _ => format!("{sql}::text COLLATE \"C\" = {placeholder}::{ty}::text"),
         })
     }
 

@@ -358,10 +358,8 @@ impl<'a, C: Connection> Target<'a, C> {
         } else {
             (String::new(), Want::Count)
         };
-        let guarded = self.guarded.clone();
         let matched = |row: usize| {
-            let (columns, more) = key_of(row).map_or((&all[..], &[][..]), |key| (key, &guarded));
-            let columns = columns.iter().chain(more);
+            let columns = key_of(row).unwrap_or(&all).iter();
             columns.map(move |&at| (at, old.get(row, at).is_null()))
         };
         let mut total = Effect {
@@ -381,11 +379,24 @@ impl<'a, C: Connection> Target<'a, C> {
                 }
                 given.push(at);
                 let placeholder = self.dialect.placeholder(columns.len() + given.len());
-                tests.push(if key.is_some_and(|key| key.contains(&at)) {
+                tests.push(if key.is_some() {
                     self.dialect.find(&term, &placeholder)
                 } else {
                     self.dialect.same(&term, &placeholder)?
                 });
+            }
+            let mut types = self.types(columns.iter().chain(&given).copied());
+            let guarded = key.map_or(&[][..], |_| &self.guarded);
+            // Each takes the old value and whether that is NULL, so that all rows share the statement.
+            for &at in guarded {
+                let term = self.term(at);
+                let [value, is_null] = [1, 2].map(|n| self.dialect.placeholder(types.len() + n));
+                let same = self.dialect.same(&term, &value)?;
+                tests.push(format!(
+                    "({same} OR {is_null} = 1 AND {} IS NULL)",
+                    term.sql
+                ));
+                types.extend([self.table.columns[at].ty.clone(), Type::Int4]);
             }
             let filter = shallow(tests, " AND ").join(" AND ");
             let sql = if key.is_some() {
@@ -393,12 +404,18 @@ impl<'a, C: Connection> Target<'a, C> {
             } else {
                 self.dialect.only_one(statement, &self.name, &filter)?
             };
-            let mut params = Batch::new(columns.len() + given.len());
+            let mut params = Batch::new(types.len());
             for &row in run {
                 let assigned = (0..columns.len()).map(|at| new.get(row, at));
-                params.push_row(assigned.chain(given.iter().map(|&at| old.get(row, at))));
+                let sought = given.iter().map(|&at| old.get(row, at));
+                let guards = guarded.iter().flat_map(|&at| {
+                    [
+                        old.get(row, at),
+                        Value::Int(old.get(row, at).is_null().into()),
+                    ]
+                });
+                params.push_row(assigned.chain(sought).chain(guards));
             }
-            let types = self.types(columns.iter().chain(&given).copied());
             add(
                 &mut total,
                 &self
