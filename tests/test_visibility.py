@@ -76,6 +76,9 @@ def test_later_writes_stay_out_of_a_running_statement(db, source):
 
 def test_a_read_that_cannot_be_made_beforehand_fails_rather_than_see_them(db, source):
     db.run(f"SET search_path = public, there; CREATE TABLE seen (id int, n int); {SETUP}")
+    locking = "DECLARE c CURSOR FOR SELECT id FROM t WHERE id > 2999 FOR UPDATE; INSERT INTO t VALUES ({}); FETCH ALL c"
+    assert last_rows(db, locking.format(0)) == [(3000,)]
+    assert db.error(locking.format(3001)).sqlstate == "0A000"
     ranged = "SELECT id, (SELECT sum(n) FROM t WHERE t.id < w.id) n FROM generate_series(1, 3) w (id)"
     error = db.error(LOOP.format(ranged))
     assert (error.sqlstate, error.message) == ("0A000", 'cannot read "t" as it was when the statement began')

@@ -113,7 +113,7 @@ impl Hold {
             wanted: Cell::new(true),
             rows: OnceCell::new(),
         });
-        // A locking read is of the rows to write, and the writer knows which it has had.
+        // Rows are locked only when their statement asks for them.
         if query.lock.is_none() {
             let mut reserves = self.link.statements.reserves.borrow_mut();
             reserves.retain(|other| other.strong_count() > 0);
@@ -159,7 +159,15 @@ impl Hold {
             txn::begin_write(&self.link)?;
         }
         txn::flush(&self.link)?;
-        if query.lock.is_none() {
+        // A write's locking read is of the rows to write, and the writer knows which it has had.
+        if query.lock.is_none()
+            || !self
+                .link
+                .statements
+                .writers
+                .borrow()
+                .contains(&self.statement)
+        {
             txn::check_unwritten(&self.link, query, &params, self.command)?;
         }
         Stream::start(&self.link, query, params, brief, self.subtransaction)
