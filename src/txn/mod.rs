@@ -6,6 +6,7 @@ pub mod checkpoint;
 mod commit;
 mod fault;
 mod files;
+mod found;
 pub mod health;
 pub mod identity;
 pub mod log;

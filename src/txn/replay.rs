@@ -2,16 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Instant;
 
-use vdb_commit::compare::{fingerprint, same};
-use vdb_commit::documents;
+use vdb_commit::compare::fingerprint;
 use vdb_commit::record::{Layout, Operation, Record};
 use vdb_model::write::{Change, Marker, Outcome, Protocol};
 use vdb_model::{Batch, Error, Generated, Result, SqlState, Table, Value};
 
 use super::files::{self, Redo};
+use super::found::{Found, Tables, differing, is_only_read};
 use super::log::{self, Stored};
 use super::repair::{self, Finding, Plan, Report};
 use super::subject::{Look, Subject};
@@ -47,92 +46,6 @@ pub enum Mode {
     Overwrite,
 }
 
-/// The source's word on the tables that records name.
-#[derive(Default)]
-pub struct Tables(HashMap<Layout, Arc<Table>>);
-
-impl Tables {
-    pub fn get(&mut self, link: &Link, layout: &Layout) -> Result<Arc<Table>> {
-        if let Some(table) = self.0.get(layout) {
-            return Ok(Arc::clone(table));
-        }
-        let mut table = layout.table();
-        let logged_key = table.primary_key.clone();
-        link.call(|session| {
-            session
-                .writer()
-                .map_or(Ok(()), |writer| writer.settle())
-                .and_then(|()| session.inspect(&mut table))
-        })?;
-        table.primary_key = logged_key.or(table.primary_key);
-        Ok(Arc::clone(
-            self.0.entry(layout.clone()).or_insert(Arc::new(table)),
-        ))
-    }
-}
-
-/// The source's rows that share their `columns` with one of `rows`, by the fingerprint of those.
-pub struct Found {
-    batch: Batch,
-    places: HashMap<u128, Vec<usize>>,
-}
-
-impl Found {
-    pub fn look_up(
-        link: &Link,
-        table: &Table,
-        layout: &Layout,
-        columns: &[usize],
-        rows: &[&[Value<'_>]],
-        lock: bool,
-    ) -> Result<Self> {
-        let (mut values, mut asked) = (Batch::new(columns.len()), HashSet::new());
-        for row in rows
-            .iter()
-            .filter(|row| asked.insert(fingerprint(layout, columns, row)))
-        {
-            values.push_row(columns.iter().map(|&at| row[at].clone()));
-        }
-        let batch = with_writer(link, |writer| {
-            writer
-                .settle()
-                .and_then(|()| writer.lookup(table, columns, &values, lock))
-        })?;
-        let mut places: HashMap<_, Vec<_>> = HashMap::new();
-        for row in 0..batch.len() {
-            places
-                .entry(fingerprint(
-                    layout,
-                    columns,
-                    &batch.row(row).collect::<Vec<_>>(),
-                ))
-                .or_default()
-                .push(row);
-        }
-        Ok(Self { batch, places })
-    }
-
-    /// Takes one of the rows with this fingerprint.
-    pub fn take(&mut self, fingerprint: u128) -> Option<Vec<Value<'_>>> {
-        let row = self.places.get_mut(&fingerprint)?.pop()?;
-        Some(self.batch.row(row).collect())
-    }
-}
-
-/// Whether a table's records are in the log only to be read: see [`documents`].
-pub fn is_only_read(link: &Link, layout: &Layout) -> bool {
-    link.source.driver.has_documents() && !documents::is_restatement(&layout.name, &layout.options)
-}
-
-/// The columns in which two whole rows differ, but for those that the source computes.
-pub fn differing(table: &Table, layout: &Layout, a: &[Value<'_>], b: &[Value<'_>]) -> Vec<usize> {
-    let differs = |&at: &usize| {
-        table.columns[at].generated != Some(Generated::Always)
-            && !same(&a[at], &b[at], &layout.columns[at].1)
-    };
-    (0..a.len()).filter(differs).collect()
-}
-
 pub struct Replayer<'a> {
     subject: &'a Subject,
     mode: Mode,
@@ -143,6 +56,8 @@ pub struct Replayer<'a> {
     only: Option<HashSet<(Option<String>, String)>>,
     /// The columns that triggers have set otherwise than the log says.
     restamped: HashMap<Layout, BTreeSet<usize>>,
+    /// The record that the source is working on.
+    running: Option<replay_bulk::Redo>,
     progress: Progress,
     rows: usize,
 }
@@ -237,6 +152,7 @@ impl<'a> Replayer<'a> {
             tables: Tables::default(),
             only: None,
             restamped: HashMap::new(),
+            running: None,
             progress: Progress::new(),
             rows: 0,
         }
@@ -291,6 +207,7 @@ impl<'a> Replayer<'a> {
         }
         let link = self.link(&entries[0].mapping);
         let mut present = false;
+        self.running = None;
         let result = subject.transact(&link, || {
             if mark {
                 // The marker goes first, so that this waits for a commit that is still on its way.
@@ -315,9 +232,10 @@ impl<'a> Replayer<'a> {
                             link.source.name, self.rows, entry.serial
                         )
                     });
-                    self.redo(&link, &record)
+                    self.redo(&link, &Rc::new(record))
                 })?;
             }
+            self.finish_running(&link)?;
             fault::point("replay_rows");
             Ok(())
         });
@@ -329,7 +247,7 @@ impl<'a> Replayer<'a> {
         }
     }
 
-    fn redo(&mut self, link: &Link, record: &Record) -> Result<()> {
+    fn redo(&mut self, link: &Rc<Link>, record: &Rc<Record>) -> Result<()> {
         let layout = &record.layout;
         if record.is_empty()
             || is_only_read(link, layout)
@@ -340,7 +258,28 @@ impl<'a> Replayer<'a> {
         {
             return Ok(());
         }
+        if !self.tables.knows(layout) {
+            self.finish_running(link)?;
+        }
         let table = self.tables.get(link, layout)?;
+        let mut bulk = replay_bulk::plan(link, &table, record)?;
+        self.finish_running(link)?;
+        if bulk.as_mut().map_or(Ok(false), replay_bulk::Redo::start)? {
+            self.running = bulk;
+            return Ok(());
+        }
+        self.redo_rows(link, &table, record)
+    }
+
+    fn finish_running(&mut self, link: &Link) -> Result<()> {
+        match self.running.take() {
+            Some(bulk) if !bulk.finish()? => self.redo_rows(link, &bulk.table, &bulk.record),
+            _ => Ok(()),
+        }
+    }
+
+    fn redo_rows(&mut self, link: &Link, table: &Table, record: &Record) -> Result<()> {
+        let layout = &record.layout;
         let writable = |at: &usize| table.columns[*at].generated != Some(Generated::Always);
         // The source's own constraints tell whether an insert conflicts.
         let blind = record.operation == Operation::Insert
@@ -351,10 +290,7 @@ impl<'a> Replayer<'a> {
                 new: &record.new,
                 skip_conflicts: false,
             };
-            return self.write(link, &table, record, change, 0..record.len());
-        }
-        if replay_bulk::redo(link, &table, record)? {
-            return Ok(());
+            return self.write(link, table, record, change, 0..record.len());
         }
         let (key, width) = (layout.identity(), layout.columns.len());
         let rows: Vec<_> = (0..record.len())
@@ -365,7 +301,7 @@ impl<'a> Replayer<'a> {
             .filter_map(|(before, after)| before.as_deref().or(after.as_deref()))
             .collect();
         let mut found = (!blind)
-            .then(|| Found::look_up(link, &table, layout, &key, &sought, true))
+            .then(|| Found::look_up(link, table, layout, &key, &sought, true))
             .transpose()?;
 
         let all: Vec<_> = (0..width).filter(writable).collect();
@@ -398,7 +334,7 @@ impl<'a> Replayer<'a> {
                 .as_mut()
                 .and_then(|found| found.take(fingerprint(layout, &key, sought)));
             let matches = |expected: &Option<Vec<Value<'_>>>| match (&current, expected) {
-                (Some(current), Some(expected)) => differing(&table, layout, current, expected)
+                (Some(current), Some(expected)) => differing(table, layout, current, expected)
                     .iter()
                     .all(excused),
                 (current, expected) => current.is_none() && expected.is_none(),
@@ -408,7 +344,7 @@ impl<'a> Replayer<'a> {
                 continue;
             }
             if !matches(before) && self.mode != Mode::Overwrite {
-                return Err(conflict(&table, record, sought, current.as_deref()));
+                return Err(conflict(table, record, sought, current.as_deref()));
             }
             match (
                 current,
@@ -428,7 +364,7 @@ impl<'a> Replayer<'a> {
             }
         }
         if !deletes.is_empty() {
-            self.write(link, &table, record, Change::Delete { old: &deletes }, [])?;
+            self.write(link, table, record, Change::Delete { old: &deletes }, [])?;
         }
         if !olds.is_empty() && !updated.is_empty() {
             let change = Change::Update {
@@ -438,7 +374,7 @@ impl<'a> Replayer<'a> {
                 new: &updates,
                 guarded: &[],
             };
-            self.write(link, &table, record, change, updated_rows)?;
+            self.write(link, table, record, change, updated_rows)?;
         }
         if !inserts.is_empty() {
             let change = Change::Insert {
@@ -446,7 +382,7 @@ impl<'a> Replayer<'a> {
                 new: &inserts,
                 skip_conflicts: false,
             };
-            self.write(link, &table, record, change, inserted_rows)?;
+            self.write(link, table, record, change, inserted_rows)?;
         }
         Ok(())
     }

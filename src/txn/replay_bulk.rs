@@ -2,8 +2,10 @@
 //!
 //! Rows are named by the first column of their key. The query locks them and checks them against the
 //! log. The statement then computes the logged values, by a rule that is read off the record.
+//! While the source runs it, the next record is read and planned.
 
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use vdb_commit::compare::{fingerprint, same};
@@ -22,17 +24,22 @@ const WIDEST_GAP: u64 = 8;
 /// Replay has no other savepoint.
 const SAVEPOINT: u32 = 1;
 
-struct Redo<'a> {
-    link: &'a Link,
-    table: &'a Arc<Table>,
-    record: &'a Record,
+/// A record that is being redone.
+pub struct Redo {
+    link: Rc<Link>,
+    pub table: Arc<Table>,
+    pub record: Rc<Record>,
     /// The column that names rows.
     lead: usize,
+    /// For all rows, and perhaps others.
+    filter: Vec<Expr>,
+    set: Option<Vec<(usize, Expr)>>,
+    /// The rows that the statement leaves to be written one by one, or why it did not start.
+    rest: Result<Option<Vec<usize>>>,
 }
 
-/// Answers false, having changed nothing, if the record is to be redone row by row. That also finds
-/// the words for any conflict.
-pub fn redo(link: &Link, table: &Arc<Table>, record: &Record) -> Result<bool> {
+/// `None` if the record is to be redone row by row. It contacts nothing.
+pub fn plan(link: &Rc<Link>, table: &Arc<Table>, record: &Rc<Record>) -> Result<Option<Redo>> {
     let computed = |generated| matches!(generated, Some(Generated::Always | Generated::OnUpdate));
     let plain = match record.operation {
         Operation::Insert => false,
@@ -47,40 +54,31 @@ pub fn redo(link: &Link, table: &Arc<Table>, record: &Record) -> Result<bool> {
         || record.len() < FEWEST_ROWS
         || link.source.driver.has_documents()
     {
-        return Ok(false);
+        return Ok(None);
     }
-    let lead = record.layout.key.first().copied().unwrap_or(0);
-    let redo = Redo {
-        link,
-        table,
-        record,
-        lead,
+    let mut redo = Redo {
+        link: Rc::clone(link),
+        table: Arc::clone(table),
+        record: Rc::clone(record),
+        lead: record.layout.key.first().copied().unwrap_or(0),
+        filter: Vec::new(),
+        set: None,
+        rest: Ok(None),
     };
     let rows: Vec<_> = (0..record.len()).collect();
-    let Some(filter) = redo.range().or_else(|| redo.list(&rows)) else {
-        return Ok(false);
-    };
     let pushdown = link.pushdown()?;
-    if filter
-        .iter()
-        .any(|test| pushdown.filter(test) != Support::Exact)
-    {
-        return Ok(false);
-    }
-    let Some(shared) = redo.check(&filter)? else {
-        return Ok(false);
+    let is_exact = |filter: &Vec<Expr>| {
+        filter
+            .iter()
+            .all(|test| pushdown.filter(test) == Support::Exact)
     };
-    with_writer(link, |writer| writer.savepoint(SAVEPOINT))?;
-    // Rows may depend on each other, through constraints, in ways that only their order satisfies.
-    let done = match redo.write(filter, shared) {
-        Err(error) if repair::is_conflict(&error) => false,
-        other => other?,
+    let Some(filter) = redo.range().or_else(|| redo.list(&rows)).filter(is_exact) else {
+        return Ok(None);
     };
-    with_writer(link, |writer| match done {
-        true => writer.release(SAVEPOINT),
-        false => writer.rollback_to(SAVEPOINT),
-    })?;
-    Ok(done)
+    let assignment = |(at, &column): (usize, &usize)| Some((column, redo.rule(at, &rows)?));
+    let set = record.columns.iter().enumerate().map(assignment).collect();
+    (redo.filter, redo.set) = (filter, set);
+    Ok(Some(redo))
 }
 
 /// The other rows that a filter lets through.
@@ -91,7 +89,44 @@ struct Strangers {
     leads: HashSet<u128>,
 }
 
-impl Redo<'_> {
+impl Redo {
+    /// Checks the rows and starts to write them. Answers false, having changed nothing, if the record
+    /// is to be redone row by row. That also finds the words for any conflict.
+    pub fn start(&mut self) -> Result<bool> {
+        let Some(strangers) = self.check(&self.filter)? else {
+            return Ok(false);
+        };
+        with_writer(&self.link, |writer| writer.savepoint(SAVEPOINT))?;
+        self.rest = self.start_statement(&strangers);
+        Ok(true)
+    }
+
+    /// Follows a start, before any other use of the link, and answers as that does.
+    pub fn finish(&self) -> Result<bool> {
+        let written = self.rest.clone().and_then(|rest| {
+            let count = match rest {
+                Some(_) => with_writer(&self.link, |writer| writer.finish_where())?,
+                None => None,
+            };
+            match rest.zip(count) {
+                Some((rest, count)) => {
+                    Ok(count + rest.len() == self.record.len() && self.write_each(&rest)?)
+                }
+                None => self.write_each(&(0..self.record.len()).collect::<Vec<_>>()),
+            }
+        });
+        // Rows may depend on each other, through constraints, in ways that only their order satisfies.
+        let done = match written {
+            Err(error) if repair::is_conflict(&error) => false,
+            other => other?,
+        };
+        with_writer(&self.link, |writer| match done {
+            true => writer.release(SAVEPOINT),
+            false => writer.rollback_to(SAVEPOINT),
+        })?;
+        Ok(done)
+    }
+
     fn lead_of(&self, row: usize) -> Value<'_> {
         self.record.old.get(row, self.lead)
     }
@@ -105,7 +140,7 @@ impl Redo<'_> {
     }
 
     fn lead_column(&self) -> Expr {
-        Expr::column(self.table, 0, self.lead)
+        Expr::column(&self.table, 0, self.lead)
     }
 
     /// A filter for all rows, if their leading values are integers that lie close together.
@@ -141,7 +176,7 @@ impl Redo<'_> {
         let query = Query {
             filter: filter.to_vec(),
             lock: Some(Lock::Update),
-            ..Query::scan(self.table, 0..layout.columns.len())
+            ..Query::scan(&self.table, 0..layout.columns.len())
         };
         let identity = layout.identity();
         let print = |batch: &Batch, row, columns: &[usize]| {
@@ -187,15 +222,15 @@ impl Redo<'_> {
             batch.clear();
             Ok(Flow::Continue)
         };
-        with_writer(self.link, |writer| writer.settle())?;
+        with_writer(&self.link, |writer| writer.settle())?;
         self.link
             .call(|session| session.scan(&query, &[], &mut sink))?;
         Ok((left == 0).then_some(strangers))
     }
 
-    /// Writes the rows, which are locked; false if the source found more or fewer.
-    fn write(&self, filter: Vec<Expr>, strangers: Strangers) -> Result<bool> {
-        let Record { layout, old, .. } = self.record;
+    /// Gives the rows that the statement leaves out; `None` if there is no statement.
+    fn start_statement(&self, strangers: &Strangers) -> Result<Option<Vec<usize>>> {
+        let Record { layout, old, .. } = &*self.record;
         let is_named = |&row: &usize| {
             strangers.leads.is_empty() || {
                 let values: Vec<_> = old.row(row).collect();
@@ -208,29 +243,16 @@ impl Redo<'_> {
         let filter = match strangers.any {
             _ if named.len() < FEWEST_ROWS => None,
             true => self.list(&named),
-            false => Some(filter),
+            false => Some(self.filter.clone()),
         };
-        let assignment = |(at, &column): (usize, &usize)| Some((column, self.rule(at, &named)?));
-        let count = match (
-            filter,
-            self.record.columns.iter().enumerate().map(assignment),
-        ) {
-            (Some(filter), set) => match set.collect::<Option<Vec<_>>>() {
-                Some(set) => with_writer(self.link, |writer| {
-                    let set = (self.record.operation == Operation::Update).then_some(&set[..]);
-                    match writer.start_where(self.table, set, &filter)? {
-                        true => writer.finish_where(),
-                        false => Ok(None),
-                    }
-                })?,
-                None => None,
-            },
-            (None, _) => None,
+        let Some((filter, set)) = filter.zip(self.set.as_deref()) else {
+            return Ok(None);
         };
-        match count {
-            Some(count) => Ok(count == named.len() && self.write_each(&rest)?),
-            None => self.write_each(&(0..old.len()).collect::<Vec<_>>()),
-        }
+        let set = (self.record.operation == Operation::Update).then_some(set);
+        let started = with_writer(&self.link, |writer| {
+            writer.start_where(&self.table, set, &filter)
+        })?;
+        Ok(started.then_some(rest))
     }
 
     fn write_each(&self, rows: &[usize]) -> Result<bool> {
@@ -253,8 +275,11 @@ impl Redo<'_> {
             },
             _ => Change::Delete { old },
         };
-        let outcome = with_writer(self.link, |writer| writer.apply(self.table, change, false))?;
-        let restamped = replay::restamped(self.table, self.record, rows.iter().copied(), &outcome);
+        let outcome = with_writer(&self.link, |writer| {
+            writer.apply(&self.table, change, false)
+        })?;
+        let restamped =
+            replay::restamped(&self.table, &self.record, rows.iter().copied(), &outcome);
         Ok(outcome.count == rows.len() && restamped.is_empty())
     }
 
@@ -286,7 +311,7 @@ impl Redo<'_> {
             };
             return Some(Expr::Arithmetic {
                 op: Operator::Add,
-                left: Box::new(Expr::column(self.table, 0, column)),
+                left: Box::new(Expr::column(&self.table, 0, column)),
                 right: Box::new(Expr::Const {
                     value: first?,
                     ty: wide.clone(),

@@ -10,7 +10,8 @@ use vdb_model::write::Protocol;
 use vdb_model::{Action, DOCUMENTS, ForeignKey, Result, SqlState, Table, Value};
 use vdb_seen::Seen;
 
-use super::replay::{self, Found, Progress, Tables};
+use super::found::{Found, Tables, differing, is_only_read};
+use super::replay::Progress;
 use super::subject::{Look, Subject};
 use super::{files, log};
 use crate::pg::backend;
@@ -203,7 +204,7 @@ fn compare(
 
 impl Verifier<'_> {
     fn note(&mut self, serial: i64, record: &Record, in_question: bool) -> Result<()> {
-        if replay::is_only_read(&self.subject.link, &record.layout) {
+        if is_only_read(&self.subject.link, &record.layout) {
             return Ok(());
         }
         let (layout, key) = (Rc::new(record.layout.clone()), record.layout.identity());
@@ -255,7 +256,7 @@ impl Verifier<'_> {
             let current = found.take(fingerprint(layout, &key, &expected.row));
             let changed = current
                 .as_ref()
-                .map(|current| replay::differing(&table, layout, current, &expected.row));
+                .map(|current| differing(&table, layout, current, &expected.row));
             let agrees = if expected.present {
                 changed.as_ref().is_some_and(Vec::is_empty)
             } else {
