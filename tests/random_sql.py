@@ -119,7 +119,8 @@ class Schema:
             if not self.source.is_odbc:
                 types["integer"].append(("year", [1901, 2015, 2155]))
         if product == "postgres":
-            types["text"] += [('text COLLATE "C"', words), ('varchar(8) COLLATE "en-x-icu"', words)]
+            collation = ' COLLATE "en-x-icu"' * self.source.direct.server.has_icu()
+            types["text"] += [('text COLLATE "C"', words), (f"varchar(8){collation}", words)]
         if product == "sqlite":
             types["text"] += [("text COLLATE NOCASE", words), ("text COLLATE RTRIM", words)]
         if self.source.kind == "odbc-sqlite":

@@ -76,7 +76,8 @@ def test_reads(db, people):
     assert "WHERE" in remote_query(db, "SELECT id FROM s.person WHERE name = 'ann'")
     # No source is trusted with PostgreSQL's own functions, or with a locale's order.
     assert "WHERE" not in remote_query(db, "SELECT id FROM s.person WHERE upper(name) = 'ANN'")
-    assert "ORDER BY" not in remote_query(db, 'SELECT id FROM s.person ORDER BY name COLLATE "en-x-icu" LIMIT 1')
+    if db.server.has_icu():
+        assert "ORDER BY" not in remote_query(db, 'SELECT id FROM s.person ORDER BY name COLLATE "en-x-icu" LIMIT 1')
 
     db.run(
         "CREATE FOREIGN TABLE older (id int, twice int) SERVER s OPTIONS (query 'SELECT id, age * 2 AS twice FROM person WHERE age > 25')"

@@ -79,16 +79,16 @@ def test_odbc_source(request, db, kind):
 @pytest.mark.parametrize("kind", ["mariadb", "postgres", "sqlite"])
 @pytest.mark.parametrize("options", ["LOCALE_PROVIDER icu ICU_LOCALE 'sv'", "ENCODING 'WIN1252' LOCALE 'C'"])
 def test_local_database_with_another_order_of_text(request, pg, cleanup, kind, options):
-    if "icu" in options and pg.major < 15:
-        pytest.skip("a database can use ICU from PostgreSQL 15")
+    if "icu" in options and (pg.major < 15 or not pg.has_icu()):
+        pytest.skip("a database can use ICU from PostgreSQL 15, if that was built with it")
     db = cleanup(pg.database(options=f"TEMPLATE template0 {options}"))
     compare(db, open_source(request, kind), QUERIES // 2, latin="WIN1252" in options)
 
 
 @pytest.mark.parametrize("options", ["LOCALE_PROVIDER icu ICU_LOCALE 'sv'", "ENCODING 'WIN1252' LOCALE 'C'"])
 def test_remote_database_with_another_order_of_text(db, pg, cleanup, options):
-    if "icu" in options and pg.major < 15:
-        pytest.skip("a database can use ICU from PostgreSQL 15")
+    if "icu" in options and (pg.major < 15 or not pg.has_icu()):
+        pytest.skip("a database can use ICU from PostgreSQL 15, if that was built with it")
     remote = cleanup(pg.database(extension=False, options=f"TEMPLATE template0 {options}"))
     compare(db, Source("postgres", remote), QUERIES // 2, latin="WIN1252" in options)
 

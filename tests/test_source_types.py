@@ -199,6 +199,8 @@ def test_postgres_inheritance_and_partitions(db, postgres):
 
 
 def test_postgres_collation_that_ignores_case_is_not_followed(db, postgres):
+    if not postgres.server.has_icu():
+        pytest.skip("this PostgreSQL was built without ICU")
     postgres.run("""
         CREATE COLLATION folded (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
         CREATE TABLE t (word text COLLATE folded); CREATE INDEX ON t (word); INSERT INTO t VALUES ('a'), ('A'), ('a')""")

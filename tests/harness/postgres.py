@@ -98,6 +98,11 @@ class Postgres(Server):
             session.run("CREATE EXTENSION vdb")
         return session
 
+    def has_icu(self) -> bool:
+        """conda-forge builds its older versions without it."""
+        with self.connect() as admin:
+            return bool(admin.rows("SELECT FROM pg_collation WHERE collprovider = 'i' AND collname = 'en-x-icu'"))
+
     def standby(self, **settings: object) -> "Postgres":
         """A started hot standby of this cluster. Its application_name is `standby`."""
         primary = f"host={self.home} port={self.port} user=postgres application_name=standby"
