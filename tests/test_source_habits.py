@@ -139,11 +139,12 @@ def test_odbc_mysql_bits_are_read_and_found(request, db):
 def test_odbc_postgres_values_beyond_odbcs_types(request, db, postgres):
     days = ["-infinity", "0044-03-15 BC", "2020-01-01", "12345-01-01", "infinity"]
     postgres.run("CREATE TABLE t AS SELECT d, d::timestamp AS at FROM unnest(%s::date[]) d", days)
-    postgres.run("CREATE TABLE u (n numeric(5, 2)); INSERT INTO u VALUES (1), ('NaN')")
+    postgres.run("CREATE TABLE u (n numeric(5, 2), i int); INSERT INTO u VALUES (1, 1), ('NaN', 2)")
     db.attach("s", open_source(request, "odbc-postgres").url)
     assert db.column("SELECT d::text FROM s.t WHERE at = d ORDER BY at") == days
     for condition, right in [("> 1e9", ["NaN"]), ("= 'NaN'", ["NaN"]), ("< 1e9", ["1.00"]), ("= 1e9", [])]:
         assert db.column(f"SELECT n::text FROM s.u WHERE n {condition}") == right, condition
+    assert db.column("SELECT i FROM s.u WHERE i < 1e30 AND i <> numeric 'NaN' ORDER BY i") == [1, 2]
 
 
 def mimic(request, product, *flags):

@@ -165,7 +165,9 @@ impl Dialect for OdbcDialect {
             (Value::Date(_), _) => format!("{{d '{text}'}}"),
             (Value::Timestamp(_), Product::Oracle) => format!("TIMESTAMP '{text}'"),
             (Value::Timestamp(_), _) => format!("{{ts '{text}'}}"),
-            _ if value.is_null() || (ty.is_exact_number() && text != NAN) => text.into_owned(),
+            // Untyped, it would be read as an integer beside an integer column.
+            _ if ty.is_exact_number() && text == NAN => format!("CAST('{NAN}' AS numeric)"),
+            _ if value.is_null() || ty.is_exact_number() => text.into_owned(),
             _ => quoted(&text, '\''),
         });
     }
