@@ -95,10 +95,7 @@ fn add_children(link: &Link, tables: &mut Vec<(Table, Cause)>) -> Result<()> {
         };
         others.extend(link.call(|session| session.catalog(&request))?.tables);
     }
-    others.retain(|other| {
-        let is_same = |table: &Table| (&table.schema, &table.name) == (&other.schema, &other.name);
-        !tables.iter().any(|(table, _)| is_same(table))
-    });
+    others.retain(|other| !tables.iter().any(|(table, _)| table.is_same(other)));
     let mut done = 0;
     while let Some((parent, _)) = tables.get(done) {
         let refuse = |child: &Table, detail: &str, hint: &str| {

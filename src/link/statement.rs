@@ -28,10 +28,22 @@ impl Tracker {
         self.begun.set(None);
     }
 
+    fn holds_of(&self, statement: usize) -> usize {
+        count(&self.holds, statement)
+    }
+
+    fn writers_of(&self, statement: usize) -> usize {
+        count(&self.writers, statement)
+    }
+
     fn reserves(&self) -> Vec<Rc<Reserve>> {
         let reserves = self.reserves.borrow();
         reserves.iter().filter_map(Weak::upgrade).collect()
     }
+}
+
+fn count(holds: &RefCell<Vec<usize>>, statement: usize) -> usize {
+    holds.borrow().iter().filter(|&&s| s == statement).count()
 }
 
 /// A running statement's claim on a link. The statement ends there with its last hold.
@@ -87,16 +99,9 @@ impl Link {
 impl Hold {
     /// Whether the statement that this hold writes for scans, or has scanned, as a stable function does.
     pub fn is_read(&self) -> bool {
-        let count = |holds: &RefCell<Vec<usize>>| {
-            holds
-                .borrow()
-                .iter()
-                .filter(|&&s| s == self.statement)
-                .count()
-        };
         let tracker = &self.link.statements;
         tracker.reading_writer.get() == Some(self.statement)
-            || count(&tracker.holds) > count(&tracker.writers)
+            || tracker.holds_of(self.statement) > tracker.writers_of(self.statement)
     }
 
     /// A reserve for a scan with this query. `everything` is asked only if it has to be filled.
@@ -145,29 +150,15 @@ impl Hold {
         brief: bool,
         once: bool,
     ) -> Result<Stream> {
-        let holds = self
-            .link
-            .statements
-            .holds
-            .borrow()
-            .iter()
-            .filter(|&&s| s == self.statement)
-            .count();
-
+        let tracker = &self.link.statements;
+        let holds = tracker.holds_of(self.statement);
         self.begin_for(once && holds == 1 && query.lock.is_none())?;
         if query.lock.is_some() {
             txn::begin_write(&self.link)?;
         }
         txn::flush(&self.link)?;
         // A write's locking read is of the rows to write, and the writer knows which it has had.
-        if query.lock.is_none()
-            || !self
-                .link
-                .statements
-                .writers
-                .borrow()
-                .contains(&self.statement)
-        {
+        if query.lock.is_none() || tracker.writers_of(self.statement) == 0 {
             txn::check_unwritten(&self.link, query, &params, self.command)?;
         }
         Stream::start(&self.link, query, params, brief, self.subtransaction)
@@ -215,7 +206,7 @@ impl Drop for Hold {
         if self.writes {
             remove(&mut tracker.writers.borrow_mut());
         }
-        if tracker.writers.borrow().contains(&self.statement) {
+        if tracker.writers_of(self.statement) > 0 {
             if !self.writes {
                 tracker.reading_writer.set(Some(self.statement));
             }

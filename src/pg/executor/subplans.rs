@@ -52,10 +52,11 @@ pub unsafe fn depends_on_params(node: &PlanState) -> bool {
                 .into_iter()
                 .chain([statement.planTree])
         };
-        !statement.paramExecTypes.is_null()
-            && roots()
-                .find_map(|root| search(root, node.plan))
-                .unwrap_or(true)
+        !(*node.plan).extParam.is_null()
+            || !statement.paramExecTypes.is_null()
+                && roots()
+                    .find_map(|root| search(root, node.plan))
+                    .unwrap_or(true)
     }
 }
 
